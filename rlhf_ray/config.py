@@ -1,0 +1,255 @@
+"""Every setting of a run. docs/settings.md is generated from the descriptions here."""
+
+import difflib
+import zlib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import pydantic
+import yaml
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from rlhf_ray.errors import UserError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(pydantic.BaseModel):
+    """A frozen record whose validation errors are one line that a user can act on."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+    )
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            raise UserError(self._explain(error.errors()[0])) from None
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**(self.model_dump(exclude_unset=True) | changes))
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        name = str(error["loc"][0])
+        if error["type"] == "extra_forbidden":
+            nearest = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
+            return f"There is no setting {name!r}: did you mean {nearest!r}?"
+        return f"The setting {name} can't be {error['input']!r}: {error['msg']}."
+
+
+class PageOptions(Settings):
+    """Where the page is served. These belong to one command, so a run doesn't store them."""
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    share: bool = False
+    public_url: str | None = None
+
+
+class Config(Settings):
+    """What to learn, from whom, and how. `Config(preset=NAME, ...)` starts from a preset."""
+
+    # The task
+    env: str = "LunarLander-v3"
+    """A Gymnasium id, or `module:factory`."""
+    env_kwargs: dict[str, pydantic.JsonValue] = {}
+    """Keyword arguments for the env."""
+    max_episode_steps: PositiveInt | None = None
+    """Cut episodes off here. Unset: the env's own limit, or 2,000 if it has none."""
+    reward_threshold: float | None = None
+    """The mean return that counts as solved. Unset: the env's own, if it has one."""
+    steps: NonNegativeInt = 200_000
+    """The budget in env steps, episodes played for ranking included."""
+    stop_when_solved: bool = True
+    """Stop once the policy is confirmed to have solved the env."""
+    seed: NonNegativeInt = 0
+    """Seeds every random choice."""
+    out: Path | None = None
+    """The run folder. Unset: a new one under `runs/`."""
+
+    # Demonstrations
+    demos: str | None = None
+    """RLlib JSON (a file, folder or glob), or a scripted demonstrator: `novice`, `expert`."""
+    demo_steps: PositiveInt = 30_000
+    """How many steps a scripted demonstrator plays."""
+    pretrain_updates: NonNegativeInt = 2_000
+    """Offline updates on the demonstrations, before any env step."""
+    offline_loss: Literal["td", "imitation", "cql"] = "imitation"
+    """Plain TD, TD plus imitation of the demonstrated action, or TD plus the CQL penalty."""
+    offline_loss_weight: NonNegativeFloat = 0.1
+    """The weight of the imitation or CQL term."""
+    offline_loss_fade_steps: NonNegativeInt = 5_000
+    """That term fades out over this many online steps, so that the first ones can't undo it."""
+    replay_offline_data: bool = True
+    """Online updates also draw on demonstrations and episodes played for ranking."""
+
+    # Feedback
+    feedback: Literal["none", "bonus"] = "bonus"
+    """How rankings teach."""
+    teacher: str = "human"
+    """Who ranks: `human`, or a simulation: `oracle`, `random`."""
+    env_reward_weight: NonNegativeFloat = 1.0
+    """The weight of the env's reward in what the agent learns from."""
+    max_queries: NonNegativeInt | None = None
+    """The most queries that training makes."""
+    queries_per_intervention: PositiveInt = 1
+    """How many queries an intervention opens at once."""
+    clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
+    """How many clips a query shows."""
+    query_epsilons: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (0.05, 0.1, 0.2, 0.3, 0.5)
+    """The epsilons of the episodes played for a query, spread over its clips."""
+    bonus: PositiveFloat | None = None
+    """The best clip's bonus; the worst gets minus this. Unset: the spread of the returns."""
+    intervention_updates: NonNegativeInt = 200
+    """Offline updates after each intervention."""
+
+    # When to intervene
+    intervention_steps: tuple[NonNegativeInt, ...] | None = None
+    """The online steps at which to intervene. If set, it replaces the next four."""
+    first_intervention: NonNegativeInt = 2_500
+    """The online step of the first intervention."""
+    interventions: Annotated[int, Field(ge=0, le=1_000)] = 3
+    """How many interventions there are."""
+    intervention_gap: PositiveInt = 2_500
+    """Online steps from the first intervention to the second."""
+    intervention_gap_growth: Annotated[float, Field(ge=1, le=10)] = 1.0
+    """Each gap is this many times the one before: 1 is even spacing."""
+
+    # People
+    instructions: Annotated[str, Field(max_length=10_000)] = ""
+    """What labellers should prefer, shown on the page."""
+    answers_per_query: PositiveInt | Literal["everyone"] = 1
+    """How many people answer each query. `everyone`: all who are invited."""
+    lease_seconds: PositiveFloat = 60
+    """A query returns to the pool once its labeller's page has been gone for this long."""
+    wait: bool = True
+    """Wait for the answers at each intervention."""
+    wait_timeout: PositiveFloat | None = None
+    """Go on after waiting this many seconds. Late answers still count."""
+    max_steps_ahead: NonNegativeInt = 5_000
+    """When not waiting, how many online steps training may run past an unanswered query."""
+
+    # The network
+    hidden_sizes: tuple[Annotated[int, Field(ge=1, le=8_192)], ...] = (128, 128)
+    """The width of each hidden layer."""
+    layer_norm: bool = True
+    """LayerNorm before each hidden activation."""
+    dueling: bool = True
+    """Split Q into a state value and advantages (Wang et al. 2016)."""
+    observation_scaling: Literal["standardize", "pixel", "none"] = "standardize"
+    """Standardise by the first data seen, divide by 255, or leave as is."""
+
+    # Learning
+    double: bool = True
+    """The online network picks the action that the target network values (van Hasselt 2016)."""
+    n_step: Annotated[int, Field(ge=1, le=100)] = 5
+    """Rewards summed before bootstrapping."""
+    gamma: Fraction = 0.99
+    """The discount per step."""
+    reward_scale: PositiveFloat | None = 0.1
+    """Multiplies rewards before learning."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """RMSprop is centred, with alpha 0.95 and eps 0.01."""
+    learning_rate: PositiveFloat = 1e-3
+    """The optimiser's step size."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536)] = 128
+    """Transitions per update, on each learner."""
+    updates_per_step: PositiveFloat = 0.25
+    """Updates per online env step."""
+    learning_starts: NonNegativeInt = 1_000
+    """Online steps before the first online update."""
+    target_update_interval: PositiveInt = 16
+    """Updates between moves of the target network."""
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """How far the target network moves each time: 1 copies."""
+    policy_average_updates: NonNegativeInt = 320
+    """The policy that is checked and delivered averages the weights of about this many updates."""
+    buffer_size: Annotated[int, Field(ge=1_000, le=100_000_000)] = 1_000_000
+    """Online steps kept in replay. Demonstrations and ranked episodes are kept besides."""
+
+    # Exploration
+    epsilon_start: Fraction | None = None
+    """Epsilon at the first online step. Unset: 0.1 with demonstrations, else 1."""
+    epsilon_end: Fraction = 0.02
+    """Epsilon once it has decayed."""
+    epsilon_decay_steps: NonNegativeInt = 20_000
+    """Online steps over which epsilon falls linearly."""
+
+    # Checks and saving
+    eval_interval: PositiveInt = 2_500
+    """Env steps between checks of the greedy policy. Each check saves a policy snapshot."""
+    eval_episodes: Annotated[int, Field(ge=2, le=100_000)] = 100
+    """Fresh episodes in a full check, and in the final score."""
+    checkpoint_seconds: PositiveFloat = 60
+    """Seconds between checkpoints."""
+
+    # The machine
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner runs. `auto`: on a GPU when there is one."""
+    num_env_runners: NonNegativeInt | None = None
+    """Rollout worker processes. Unset: fitted to the machine. 0 samples in the driver."""
+    envs_per_runner: Annotated[int, Field(ge=1, le=1_024)] = 8
+    """Envs that each runner steps together."""
+    steps_per_round: PositiveInt = 256
+    """Env steps, over all runners, between two exchanges of weights and samples."""
+
+    def __init__(self, *, preset: str | None = None, **values: Any) -> None:
+        if isinstance(values.get("demos"), Path):
+            values["demos"] = str(values["demos"])
+        super().__init__(**((_read_preset(preset) if preset else {}) | values))
+
+    @property
+    def uses_env_reward(self) -> bool:
+        return self.env_reward_weight > 0
+
+    def schedule(self) -> list[int]:
+        """The online step of each intervention."""
+        if self.feedback == "none":
+            return []
+        if self.intervention_steps is not None:
+            return sorted(self.intervention_steps)
+        steps, step, gap = [], float(self.first_intervention), float(self.intervention_gap)
+        while len(steps) < self.interventions and step <= self.steps:
+            steps.append(round(step))
+            step, gap = step + gap, gap * self.intervention_gap_growth
+        return steps
+
+    def epsilon(self, online_steps: int) -> float:
+        start = self.epsilon_start
+        if start is None:
+            start = 0.1 if self.demos else 1.0
+        left = max(0.0, 1 - online_steps / max(1, self.epsilon_decay_steps))
+        return self.epsilon_end + (start - self.epsilon_end) * left
+
+    def rng(self, purpose: str, *counters: int) -> "np.random.Generator":
+        """A random stream that depends on nothing but the seed and the arguments."""
+        import numpy as np
+
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), *counters])
+
+    def to_yaml(self) -> str:
+        # Without `out`, so that the folder can move and `--config` can take the file back.
+        values = self.model_dump(mode="json", exclude={"out"})
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    presets = {
+        file.name.removesuffix(".yaml"): file
+        for file in resources.files("rlhf_ray").joinpath("presets").iterdir()
+    }
+    if name not in presets:
+        raise UserError(f"There is no preset {name!r}: choose from {', '.join(sorted(presets))}.")
+    values = yaml.safe_load(presets[name].read_bytes())
+    return (_read_preset(values.pop("preset")) if "preset" in values else {}) | values

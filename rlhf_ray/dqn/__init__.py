@@ -1,0 +1,1 @@
+"""Networks, losses and replay, in torch and numpy alone."""

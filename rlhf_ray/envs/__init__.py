@@ -1,0 +1,1 @@
+"""Building, playing and filming Gymnasium envs."""

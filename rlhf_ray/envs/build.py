@@ -1,0 +1,127 @@
+"""Make the env that a config names."""
+
+import importlib
+import inspect
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rlhf_ray.config import Config
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.errors import UserError
+
+# For envs that set no limit of their own, so that an episode always ends.
+DEFAULT_EPISODE_LIMIT = 2_000
+
+
+class Env:
+    """A Gymnasium env with encoded observations, numbered actions and checked rewards."""
+
+    def __init__(self, config: Config, *, render: bool = False) -> None:
+        self.name = config.env
+        self.gym_env = _make(config, render)
+        self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
+        spec = self.gym_env.spec
+        own_limit = spec.max_episode_steps if spec else None
+        self.episode_limit = config.max_episode_steps or own_limit or DEFAULT_EPISODE_LIMIT
+        self.reward_threshold = spec.reward_threshold if spec else None
+        if config.reward_threshold is not None:
+            self.reward_threshold = config.reward_threshold
+        self.frames_per_second: float = self.gym_env.metadata.get("render_fps") or 30
+        self._needs_reward = config.uses_env_reward
+        self._steps = 0
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._steps = 0
+        return self.spaces.encode(self.gym_env.reset(seed=seed)[0])
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
+        """Returns the observation, the reward, and whether it terminated or timed out."""
+        observation, reward, terminated, truncated, _ = self.gym_env.step(
+            self.spaces.env_actions[action]
+        )
+        self._steps += 1
+        timed_out = not terminated and (truncated or self._steps >= self.episode_limit)
+        return self.spaces.encode(observation), self._checked(reward), bool(terminated), timed_out
+
+    def render(self) -> np.ndarray:
+        """The current picture, as height x width x RGB."""
+        frame = self.gym_env.render() if self.gym_env.render_mode == "rgb_array" else None
+        if not isinstance(frame, np.ndarray):
+            raise UserError(
+                f"{self.name} draws no pictures for people to watch: "
+                "give it render_mode='rgb_array', or use a simulated --teacher."
+            )
+        return frame
+
+    def close(self) -> None:
+        self.gym_env.close()
+
+    def _checked(self, reward: Any) -> float:
+        if reward is None:
+            if self._needs_reward:
+                raise UserError(
+                    f"{self.name} gives None as its reward: "
+                    "use --preset preferences to learn from rankings alone."
+                )
+            return 0.0
+        if not math.isfinite(reward):
+            raise UserError(f"{self.name} gave a reward of {reward}: fix the env's step().")
+        return float(reward)
+
+
+def import_object(reference: str) -> Any:
+    """What `module:name` refers to. The current folder is searched too."""
+    module_name, _, name = reference.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module_name), name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise UserError(
+            f"Can't load {reference}: {error}. Run from the module's folder, or install it."
+        ) from error
+
+
+def _make(config: Config, render: bool) -> gym.Env:
+    # pygame must need no screen, print no banner, and leave Ctrl-C and SIGTERM to us.
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    arguments = config.env_kwargs | ({"render_mode": "rgb_array"} if render else {})
+    module, colon, name = config.env.partition(":")
+    try:
+        if colon and name.isidentifier():
+            return _from_factory(config, render)
+        if colon:
+            import_object(f"{module}:__name__")  # Gymnasium's "module:Id-v0" form
+        return gym.make(
+            config.env,
+            max_episode_steps=config.max_episode_steps,
+            disable_env_checker=True,
+            **arguments,
+        )
+    except (gym.error.Error, TypeError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(
+            f"Can't make the env {config.env}: {cause} "
+            "(--env takes a Gymnasium id or module:factory, and env_kwargs its arguments.)"
+        ) from error
+
+
+def _from_factory(config: Config, render: bool) -> gym.Env:
+    factory = import_object(config.env)
+    arguments = dict(config.env_kwargs)
+    parameters = inspect.signature(factory).parameters.values()
+    if render and any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
+        arguments["render_mode"] = "rgb_array"
+    env = factory(**arguments)
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"it returned {type(env).__name__}, not a gymnasium.Env.")
+    return env

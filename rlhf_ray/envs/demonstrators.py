@@ -1,0 +1,60 @@
+"""Scripted LunarLander demonstrators."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from rlhf_ray.config import Config
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.play import play_episode
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError
+
+Pilot = Callable[[np.ndarray], int]
+
+
+def expert(env: Env, rng: np.random.Generator) -> Pilot:
+    """Gymnasium's own heuristic."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic
+
+    return lambda observation: heuristic(env.gym_env, observation.tolist())
+
+
+def novice(env: Env, rng: np.random.Generator) -> Pilot:
+    """The heuristic with a beginner's faults: late, misjudging height, slow and erratic."""
+    delay, height_error, hold, slip_chance = 6, 0.1, 4, 0.05
+    decide = expert(env, rng)
+    seen: deque[np.ndarray] = deque(maxlen=delay + 1)
+    held: list[int] = []
+
+    def act(observation: np.ndarray) -> int:
+        seen.append(observation)
+        if not held:
+            view = seen[0].copy()
+            view[1] -= height_error
+            slips = rng.random() < slip_chance
+            held.extend([int(rng.integers(4)) if slips else decide(view)] * hold)
+        return held.pop()
+
+    return act
+
+
+DEMONSTRATORS = {"expert": expert, "novice": novice}
+
+
+def demonstrate(name: str, config: Config) -> list[Episode]:
+    """`demo_steps` steps of scripted play. The last episode is cut off there."""
+    env = Env(config)
+    if type(env.gym_env.unwrapped).__name__ != "LunarLander":
+        raise UserError(
+            f"The {name} demonstrator only flies LunarLander: for {config.env}, "
+            "give --demos a path, such as one saved by `rlhf-ray record`."
+        )
+    rng = config.rng("demonstrations")
+    episodes, steps_left = [], config.demo_steps
+    while steps_left > 0:
+        episode = play_episode(env, DEMONSTRATORS[name](env, rng), int(rng.integers(2**31)))
+        episodes.append(episode.clip(0, steps_left))
+        steps_left -= len(episode)
+    return episodes

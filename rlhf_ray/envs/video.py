@@ -1,0 +1,66 @@
+"""Film episodes as MP4 that browsers play."""
+
+import math
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import imageio.v2 as imageio
+import numpy as np
+
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.play import Playthrough, play_episode
+from rlhf_ray.episode import Episode
+
+# Drawing is the main cost of a clip, so faster envs are filmed at every second or third step.
+MAX_FRAMES_PER_SECOND = 30
+
+
+class Camera:
+    """Watches steps `start` to `stop` of a playthrough, and encodes them in real time."""
+
+    def __init__(self, env: Env, start: int = 0, stop: float = math.inf) -> None:
+        self._start, self._stop = start, stop
+        self._stride = math.ceil(env.frames_per_second / MAX_FRAMES_PER_SECOND)
+        self._folder = tempfile.TemporaryDirectory(prefix="rlhf-ray-")
+        self._path = Path(self._folder.name, "clip.mp4")
+        self._writer: Any = imageio.get_writer(
+            self._path,
+            fps=env.frames_per_second / self._stride,
+            codec="libx264",
+            pixelformat="yuv420p",
+            quality=None,
+            macro_block_size=1,
+            ffmpeg_log_level="error",
+            output_params=["-preset", "veryfast", "-threads", "1", "-movflags", "+faststart"],
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._writer.close()
+        self._folder.cleanup()
+
+    def watch(self, play: Playthrough) -> None:
+        step = len(play.actions)
+        is_due = (step - self._start) % self._stride == 0 or play.over or step == self._stop
+        if self._start <= step <= self._stop and is_due:
+            frame = play.env.render()
+            height, width = frame.shape[:2]
+            if height % 2 or width % 2:  # H.264 needs even sides
+                frame = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+            self._writer.append_data(frame)
+
+    def finish(self) -> bytes:
+        self._writer.close()
+        return self._path.read_bytes()
+
+
+def play_and_film(
+    env: Env, act: Callable[[np.ndarray], int], seed: int, epsilon: float | None = None
+) -> tuple[Episode, bytes]:
+    """A new episode and its MP4. `env` must have been made with `render=True`."""
+    with Camera(env) as camera:
+        return play_episode(env, act, seed, epsilon, camera.watch), camera.finish()

@@ -1,0 +1,1 @@
+"""Queries, answers, teachers, and the rewards made from them."""

@@ -1,0 +1,161 @@
+"""Where a run keeps what, and how it is written safely."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from rlhf_ray.config import Config
+from rlhf_ray.config_file import read_settings
+from rlhf_ray.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a crash, `path` holds either the old content or all of the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_version(found: object, supported: int, path: Path) -> None:
+    if str(found) != str(supported):
+        raise UserError(
+            f"{path} has format version {found}, and this rlhf-ray reads version {supported}: "
+            "upgrade rlhf-ray."
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder."""
+
+    path: Path
+
+    @classmethod
+    def create(cls, config: Config) -> "Run":
+        """Claim a folder for a new run. One that holds anything is never overwritten."""
+        path = config.out or _unused_folder(config)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if any(path.iterdir()):
+                raise FileExistsError
+            (path / "run.json").touch(exist_ok=False)  # of two racing processes, one fails here
+        except FileExistsError:
+            raise UserError(
+                f"{path} is already in use: choose another --out, "
+                f"or go on with `rlhf-ray resume {path}`."
+            ) from None
+        except OSError as error:
+            raise UserError(f"Can't create {path}: {error.strerror}. Choose another --out.") from None
+        write_atomically(path / "run.json", json.dumps({"version": FORMAT_VERSION}).encode())
+        run = cls(path)
+        run.save_config(config)
+        return run
+
+    @classmethod
+    def open(cls, path: "str | os.PathLike[str]") -> "Run":
+        marker = Path(path) / "run.json"
+        try:
+            version = json.loads(marker.read_bytes())["version"]
+        except (OSError, ValueError, KeyError):
+            raise UserError(
+                f"{os.fspath(path)} is not a run folder: give the folder that `train` printed."
+            ) from None
+        check_version(version, FORMAT_VERSION, marker)
+        return cls(Path(path))
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def config(self) -> Config:
+        return Config(**read_settings(self.path / "config.yaml"))
+
+    def save_config(self, config: Config) -> None:
+        write_atomically(self.path / "config.yaml", config.to_yaml().encode())
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return json.loads((self.path / "summary.json").read_bytes())
+
+    def save_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps({"version": FORMAT_VERSION} | summary, indent=2, allow_nan=False)
+        write_atomically(self.path / "summary.json", f"{text}\n".encode())
+
+    @property
+    def feedback_path(self) -> Path:
+        """The SQLite file with the queries, their clips and the answers."""
+        return self.path / "feedback.sqlite"
+
+    @property
+    def history_path(self) -> Path:
+        return self.path / "history.jsonl"
+
+    def history(self) -> list[dict[str, float]]:
+        """The logged metrics, oldest first. Each row has `env_steps`, and some of the metrics."""
+        if not self.history_path.exists():
+            return []
+        *whole_lines, _being_written = self.history_path.read_bytes().split(b"\n")
+        return [json.loads(line) for line in whole_lines]
+
+    @property
+    def policy_path(self) -> Path:
+        """The policy that a finished run delivers."""
+        return self.path / "policy.safetensors"
+
+    @property
+    def video_path(self) -> Path:
+        return self.path / "policy.mp4"
+
+    def snapshot_path(self, env_steps: int) -> Path:
+        return self.path / "snapshots" / f"{env_steps:010d}.safetensors"
+
+    def snapshots(self) -> list[Path]:
+        """The policy snapshots, oldest first."""
+        return sorted((self.path / "snapshots").glob("[0-9]*.safetensors"))
+
+    def checkpoints(self) -> list[Path]:
+        """The checkpoint folders, oldest first."""
+        return sorted((self.path / "checkpoints").glob("[0-9]*"))
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Held while a process trains in the folder or serves its page."""
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another rlhf-ray process is using {self.path}: use its link, or stop it first."
+            ) from None
+        with held:
+            yield
+
+
+def _unused_folder(config: Config) -> Path:
+    name = re.sub(r"[^\w-]+", "-", config.env) + datetime.now().strftime("-%Y%m%d-%H%M%S")
+    for attempt in count(1):
+        path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UserError(f"Can't create {path}: {error.strerror}. Give an --out.") from None
+        break
+    return path

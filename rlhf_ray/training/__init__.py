@@ -1,0 +1,1 @@
+"""The RLlib algorithm and its parts."""
