@@ -1,0 +1,134 @@
+"""The SQLite file behind a run's feedback: its format, and safe access to it."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rlhf_ray.errors import UserError
+from rlhf_ray.run_folder import check_version
+
+FORMAT_VERSION = 1
+BUSY_SECONDS = 60
+
+_SCHEMA = """
+CREATE TABLE queries (
+    id INTEGER PRIMARY KEY,  -- in order of arrival
+    key TEXT NOT NULL UNIQUE,
+    step INTEGER NOT NULL,
+    copied INTEGER NOT NULL DEFAULT 0,  -- 1 if from another run: it is never asked again
+    created_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))
+);
+CREATE TABLE clips (
+    query TEXT NOT NULL REFERENCES queries (key),
+    position INTEGER NOT NULL,  -- from 0, in the query's order
+    steps INTEGER NOT NULL,
+    env_return REAL NOT NULL,
+    terminated INTEGER NOT NULL,
+    truncated INTEGER NOT NULL,
+    seed INTEGER,
+    epsilon REAL,
+    arrays BLOB NOT NULL,  -- safetensors: observations, actions, rewards
+    PRIMARY KEY (query, position)
+);
+CREATE TABLE videos (
+    query TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    mp4 BLOB NOT NULL,
+    PRIMARY KEY (query, position),
+    FOREIGN KEY (query, position) REFERENCES clips (query, position)
+);
+CREATE TABLE answers (
+    id INTEGER PRIMARY KEY,  -- in order of arrival
+    query TEXT NOT NULL REFERENCES queries (key),
+    labeller TEXT NOT NULL,
+    ranks TEXT,  -- JSON: each clip's place, in the query's order; NULL if they couldn't tell
+    seconds REAL,
+    display_order TEXT,  -- JSON: the clips' positions, as they were shown
+    answered_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ')),
+    UNIQUE (query, labeller)
+);
+CREATE INDEX answers_by_labeller ON answers (labeller);
+CREATE TABLE tokens (
+    sha256 TEXT PRIMARY KEY,
+    role TEXT NOT NULL,  -- owner, shared, guest or invited
+    name TEXT NOT NULL,
+    revoked INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE leases (
+    labeller TEXT PRIMARY KEY,
+    query TEXT NOT NULL REFERENCES queries (key)
+);
+CREATE TABLE page (  -- what the page remembers between runs of it, such as its port
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL  -- JSON
+);
+"""
+
+
+class Database:
+    """One connection, shared by threads. Other processes may have the same file open.
+
+    It uses SQLite's rollback journal rather than WAL, so that between writes the one file
+    holds everything and can be copied, or read from a read-only folder.
+    """
+
+    def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
+        self._lock = threading.RLock()
+        mode = "ro" if read_only else "rwc"
+        address = f"{path.absolute().as_uri()}?mode={mode}" if path else ":memory:"
+        try:
+            self._connection = sqlite3.connect(
+                address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
+            self.run("PRAGMA foreign_keys = ON")
+            self.run("PRAGMA synchronous = EXTRA")
+            if self._version() == 0 and not read_only:
+                self._create()
+            check_version(self._version(), FORMAT_VERSION, path or Path(address))
+        except sqlite3.DatabaseError as error:
+            raise UserError(
+                f"Can't open the answers in {path}: {error}. "
+                "Check the path and its permissions, or restore the file from a copy."
+            ) from error
+
+    def run(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+        """The rows of one statement. Outside a transaction, a write is on disk on return."""
+        with self._lock:
+            return self._connection.execute(sql, values).fetchall()
+
+    def insert(self, table: str, **row: Any) -> bool:
+        """Add a row, unless one with its key is there. True if it was added."""
+        sql = (
+            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
+            "ON CONFLICT DO NOTHING"
+        )
+        with self._lock:
+            return self._connection.execute(sql, tuple(row.values())).rowcount == 1
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the writes inside reach the disk, or none. An inner one joins the outer."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self.run("BEGIN IMMEDIATE")
+            with self._connection:  # commits, or rolls back
+                yield
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def _version(self) -> int:
+        return self.run("PRAGMA user_version")[0][0]
+
+    def _create(self) -> None:
+        with self.transaction():
+            if self._version() == 0:  # another process may have got here first
+                for statement in _SCHEMA.split(";\n"):
+                    self.run(statement)
+                self.run(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -1,0 +1,156 @@
+"""A run's queries, their clips and videos, and the answers."""
+
+import json
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors.numpy
+
+from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.database import Database
+from rlhf_ray.feedback.query import Answer, Query
+
+AnswersPerQuery = int | Literal["everyone"]
+
+_ARRAYS = ("observations", "actions", "rewards")
+_TOO_FEW_ANSWERS = "(SELECT count(*) FROM answers WHERE query = key) < ?"
+_AN_INVITED_LABELLER_IS_MISSING = """EXISTS (
+    SELECT 1 FROM tokens WHERE role = 'invited' AND NOT revoked
+    AND NOT EXISTS (SELECT 1 FROM answers WHERE query = key AND labeller = name))"""
+
+
+class Store:
+    """Safe across threads and processes. Each write is on disk before it returns.
+
+    With no path it is kept in memory.
+    """
+
+    def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
+        self.database = Database(path, read_only=read_only)
+
+    def add_query(self, query: Query, videos: Sequence[bytes] = ()) -> None:
+        """Keep a query, with an MP4 per clip or none at all. A known key is ignored."""
+        if videos and len(videos) != len(query.clips):
+            raise ValueError(f"{len(videos)} videos for {len(query.clips)} clips")
+        with self.database.transaction():
+            if not self.database.insert("queries", key=query.key, step=int(query.step)):
+                return
+            for position, clip in enumerate(query.clips):
+                self._add_clip(query.key, position, clip)
+            for position, mp4 in enumerate(videos):
+                self.database.insert("videos", query=query.key, position=position, mp4=mp4)
+
+    def keys(self) -> list[str]:
+        """Every query's key, oldest first."""
+        return [key for (key,) in self.database.run("SELECT key FROM queries ORDER BY id")]
+
+    def queries(self, known: Collection[str] = ()) -> list[Query]:
+        """The queries whose keys aren't in `known`, oldest first."""
+        skipped = set(known)
+        rows = self.database.run("SELECT key, step FROM queries ORDER BY id")
+        return [Query(key, step, self._clips(key)) for key, step in rows if key not in skipped]
+
+    def video(self, key: str, position: int) -> bytes | None:
+        sql = "SELECT mp4 FROM videos WHERE query = ? AND position = ?"
+        return next((mp4 for (mp4,) in self.database.run(sql, (key, position))), None)
+
+    def add_answer(self, answer: Answer) -> bool:
+        """Keep a labeller's first answer to a query. False for a repeat, which is ignored."""
+        ranks, order = answer.ranks, answer.display_order
+        return self.database.insert(
+            "answers",
+            query=answer.query,
+            labeller=answer.labeller,
+            ranks=None if ranks is None else json.dumps([float(rank) for rank in ranks]),
+            seconds=answer.seconds,
+            display_order=None if order is None else json.dumps([int(clip) for clip in order]),
+        )
+
+    def answers(self) -> list[Answer]:
+        """Every answer, oldest first."""
+        sql = "SELECT query, labeller, ranks, seconds, display_order FROM answers ORDER BY id"
+        return [
+            Answer(query, labeller, _tuple(ranks), seconds, _tuple(order))
+            for query, labeller, ranks, seconds, order in self.database.run(sql)
+        ]
+
+    def open_queries(self, answers_per_query: AnswersPerQuery) -> list[str]:
+        """The keys of the queries that still lack answers, oldest first.
+
+        "Can't tell" is an answer. "everyone" is all who are invited, and at least one person.
+        """
+        lacking, needed = _TOO_FEW_ANSWERS, answers_per_query
+        if answers_per_query == "everyone":
+            lacking, needed = f"{lacking} OR {_AN_INVITED_LABELLER_IS_MISSING}", 1
+        sql = f"SELECT key FROM queries WHERE NOT copied AND ({lacking}) ORDER BY id"
+        return [key for (key,) in self.database.run(sql, (needed,))]
+
+    def copy_from(self, other_path: Path, key_prefix: str) -> None:
+        """Take over another run's answered queries. They are never asked again here."""
+        with closing(Database(other_path, read_only=True)) as other, self.database.transaction():
+            # Read first, so that a run still being labelled can't leave an answer without a query.
+            answers = other.run(
+                "SELECT query, labeller, ranks, seconds, display_order, answered_at "
+                "FROM answers ORDER BY id"
+            )
+            answered = {key for key, *_ in answers}
+            queries = other.run("SELECT key, step, created_at FROM queries ORDER BY id")
+            for key, step, created_at in queries:
+                if key in answered and self.database.insert(
+                    "queries", key=key_prefix + key, step=step, created_at=created_at, copied=True
+                ):
+                    self._copy_clips(other, key, key_prefix + key)
+            for key, *rest in answers:
+                self.database.run(
+                    "INSERT INTO answers (query, labeller, ranks, seconds, display_order, "
+                    "answered_at) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                    (key_prefix + key, *rest),
+                )
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _add_clip(self, key: str, position: int, clip: Episode) -> None:
+        arrays = {name: np.ascontiguousarray(getattr(clip, name)) for name in _ARRAYS}
+        self.database.insert(
+            "clips",
+            query=key,
+            position=position,
+            steps=len(clip),
+            env_return=clip.total_reward,
+            terminated=bool(clip.terminated),
+            truncated=bool(clip.truncated),
+            seed=None if clip.seed is None else int(clip.seed),
+            epsilon=None if clip.epsilon is None else float(clip.epsilon),
+            arrays=safetensors.numpy.save(arrays),
+        )
+
+    def _clips(self, key: str) -> tuple[Episode, ...]:
+        rows = self.database.run(
+            "SELECT arrays, terminated, truncated, seed, epsilon FROM clips "
+            "WHERE query = ? ORDER BY position",
+            (key,),
+        )
+        return tuple(
+            Episode(
+                **safetensors.numpy.load(arrays),
+                terminated=bool(terminated),
+                truncated=bool(truncated),
+                seed=seed,
+                epsilon=epsilon,
+            )
+            for arrays, terminated, truncated, seed, epsilon in rows
+        )
+
+    def _copy_clips(self, other: Database, key: str, new_key: str) -> None:
+        for table in ("clips", "videos"):
+            for _, *rest in other.run(f"SELECT * FROM {table} WHERE query = ?", (key,)):
+                sql = f"INSERT INTO {table} VALUES (?{', ?' * len(rest)})"
+                self.database.run(sql, (new_key, *rest))
+
+
+def _tuple(text: str | None) -> tuple | None:
+    return None if text is None else tuple(json.loads(text))
