@@ -91,8 +91,8 @@ class Config(Settings):
     """The weight of the imitation or CQL term."""
     offline_loss_fade_steps: NonNegativeInt = 5_000
     """That term fades out over this many online steps, so that the first ones can't undo it."""
-    replay_offline_data: bool = True
-    """Online updates also draw on demonstrations and episodes played for ranking."""
+    offline_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share of each online batch drawn from demonstrations and episodes played for ranking."""
 
     # Feedback
     feedback: Literal["none", "bonus"] = "bonus"
@@ -113,6 +113,8 @@ class Config(Settings):
     """The best clip's bonus; the worst gets minus this. Unset: the spread of the returns."""
     intervention_updates: NonNegativeInt = 200
     """Offline updates after each intervention."""
+    keep_earlier_rankings: bool = True
+    """Offline updates use all episodes played for ranking, not just the last intervention's."""
 
     # When to intervene
     intervention_steps: tuple[NonNegativeInt, ...] | None = None
@@ -142,7 +144,9 @@ class Config(Settings):
 
     # The network
     hidden_sizes: tuple[Annotated[int, Field(ge=1, le=8_192)], ...] = (128, 128)
-    """The width of each hidden layer."""
+    """The width of each hidden layer. Images first pass through the Nature CNN."""
+    activation: Literal["relu", "silu"] = "silu"
+    """The hidden layers' activation."""
     layer_norm: bool = True
     """LayerNorm before each hidden activation."""
     dueling: bool = True
@@ -153,12 +157,14 @@ class Config(Settings):
     # Learning
     double: bool = True
     """The online network picks the action that the target network values (van Hasselt 2016)."""
-    n_step: Annotated[int, Field(ge=1, le=100)] = 5
+    n_step: Annotated[int, Field(ge=1, le=100)] = 3
     """Rewards summed before bootstrapping."""
+    action_gap: Annotated[float, Field(ge=0, lt=1)] = 0.7
+    """Advantage learning (Bellemare et al. 2016): lowers a worse action's target by this share."""
     gamma: Fraction = 0.99
     """The discount per step."""
-    reward_scale: PositiveFloat | None = 0.1
-    """Multiplies rewards before learning."""
+    reward_scale: PositiveFloat | None = None
+    """Multiplies rewards before learning. Unset: fitted to the first data seen."""
     optimizer: Literal["adam", "rmsprop"] = "adam"
     """RMSprop is centred, with alpha 0.95 and eps 0.01."""
     learning_rate: PositiveFloat = 1e-3
@@ -192,17 +198,27 @@ class Config(Settings):
     eval_episodes: Annotated[int, Field(ge=2, le=100_000)] = 100
     """Fresh episodes in a full check, and in the final score."""
     checkpoint_seconds: PositiveFloat = 60
-    """Seconds between checkpoints."""
+    """The least time between checkpoints. Large ones are spaced to take under 4% of the time."""
+    keep_checkpoints: PositiveInt = 2
+    """How many of the newest checkpoints stay on disk."""
+    keep_snapshots: PositiveInt = 100
+    """How many of the newest policy snapshots stay on disk."""
 
     # The machine
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the learner runs. `auto`: on a GPU when there is one."""
     num_env_runners: NonNegativeInt | None = None
     """Rollout worker processes. Unset: fitted to the machine. 0 samples in the driver."""
-    envs_per_runner: Annotated[int, Field(ge=1, le=1_024)] = 8
-    """Envs that each runner steps together."""
-    steps_per_round: PositiveInt = 256
+    num_learners: NonNegativeInt = 0
+    """Learner processes, which train data-parallel. 0 learns in the driver."""
+    gpus_per_learner: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of a GPU that each learner reserves from Ray."""
+    num_envs: Annotated[int, Field(ge=1, le=4_096)] = 8
+    """Envs stepped side by side, over all runners. Each runner gets at least one."""
+    steps_per_round: Annotated[int, Field(ge=1, le=100_000)] = 256
     """Env steps, over all runners, between two exchanges of weights and samples."""
+    runner_timeout: PositiveFloat = 120
+    """Seconds without a word after which a runner counts as hung, and is restarted."""
 
     def __init__(self, *, preset: str | None = None, **values: Any) -> None:
         if isinstance(values.get("demos"), Path):
@@ -231,6 +247,11 @@ class Config(Settings):
             start = 0.1 if self.demos else 1.0
         left = max(0.0, 1 - online_steps / max(1, self.epsilon_decay_steps))
         return self.epsilon_end + (start - self.epsilon_end) * left
+
+    def clip_epsilons(self) -> list[float]:
+        """An epsilon for each clip of a query, spread evenly over `query_epsilons`."""
+        stride = (len(self.query_epsilons) - 1) / (self.clips_per_query - 1)
+        return [self.query_epsilons[round(i * stride)] for i in range(self.clips_per_query)]
 
     def rng(self, purpose: str, *counters: int) -> "np.random.Generator":
         """A random stream that depends on nothing but the seed and the arguments."""

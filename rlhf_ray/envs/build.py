@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from rlhf_ray.config import Config
+from rlhf_ray.envs.atari import make_atari
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
 
@@ -26,6 +28,8 @@ class Env:
         self.name = config.env
         self.gym_env = _make(config, render)
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
+        if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
+            self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
         spec = self.gym_env.spec
         own_limit = spec.max_episode_steps if spec else None
         self.episode_limit = config.max_episode_steps or own_limit or DEFAULT_EPISODE_LIMIT
@@ -99,6 +103,8 @@ def _make(config: Config, render: bool) -> gym.Env:
     try:
         if colon and name.isidentifier():
             return _from_factory(config, render)
+        if config.env.startswith("ALE/"):
+            return make_atari(config.env, arguments)
         if colon:
             import_object(f"{module}:__name__")  # Gymnasium's "module:Id-v0" form
         return gym.make(

@@ -47,6 +47,10 @@ class Playthrough:
             self.epsilon,
         )
 
+    def forget(self) -> None:
+        """Free the steps played so far. Play goes on from the newest observation."""
+        self.observations, self.actions, self.rewards = self.observations[-1:], [], []
+
 
 def play_episode(
     env: Env,
@@ -54,17 +58,18 @@ def play_episode(
     seed: int,
     epsilon: float | None = None,
     watch: Callable[[Playthrough], None] | None = None,
+    limit: int | None = None,
 ) -> Episode:
     """One episode of `act`, which `epsilon` of the time is replaced by a random action.
 
-    `watch` is called after the reset and after each step.
+    `watch` is called after the reset and after each step. After `limit` steps, play is cut off.
     """
     rng = np.random.default_rng([seed, round((epsilon or 0) * 1e6)])
     play = Playthrough(env, seed, epsilon)
     while True:
         if watch:
             watch(play)
-        if play.over:
+        if play.over or len(play.actions) == limit:
             return play.episode()
         explores = epsilon and rng.random() < epsilon
         play.step(

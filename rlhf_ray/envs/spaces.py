@@ -11,14 +11,17 @@ from gymnasium import spaces
 from rlhf_ray.errors import UserError
 
 MAX_ACTIONS = 10_000
+MAX_CHANNELS = 4
+MIN_IMAGE_SIDE = 36  # the least that the Nature CNN takes
 
 
 @dataclass(frozen=True)
 class Spaces:
-    """Observations become flat float32 vectors; actions are numbered from 0."""
+    """Observations become float32 vectors or channel-first uint8 images; actions count from 0."""
 
     observation: spaces.Space
     action: spaces.Space
+    history: int = 1  # an image observation is a stack of this many frames, oldest first
 
     def __post_init__(self) -> None:
         if not isinstance(self.action, spaces.Discrete | spaces.MultiDiscrete):
@@ -47,7 +50,23 @@ class Spaces:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape of an encoded observation."""
-        return (spaces.flatdim(self.observation),)
+        if not self.is_image:
+            return (spaces.flatdim(self.observation),)
+        sides = [size for size in self.observation.shape or () if size > MAX_CHANNELS][-2:]
+        return (spaces.flatdim(self.observation) // math.prod(sides), *sides)
+
+    @cached_property
+    def is_image(self) -> bool:
+        """Bytes, with two long sides: HW, CHW or HWC, each perhaps stacked."""
+        box = self.observation
+        if not isinstance(box, spaces.Box) or box.dtype != np.uint8 or len(box.shape) < 2:
+            return False
+        return min(box.shape[-3:-1] if self._channels_last else box.shape[-2:]) >= MIN_IMAGE_SIDE
+
+    @cached_property
+    def _channels_last(self) -> bool:
+        shape = self.observation.shape or ()
+        return len(shape) >= 3 and shape[-1] <= MAX_CHANNELS
 
     @cached_property
     def env_actions(self) -> list[Any]:
@@ -67,17 +86,24 @@ class Spaces:
         return np.ravel_multi_index(tuple(parts.astype(np.int64).T), tuple(sizes))
 
     def encode(self, observation: Any) -> np.ndarray:
+        if self.is_image:
+            image = np.moveaxis(observation, -1, -3) if self._channels_last else observation
+            return np.array(image, dtype=np.uint8, order="C").reshape(self.shape)
         if type(self.observation) is not spaces.Box:
             observation = spaces.flatten(self.observation, observation)
         # A copy, as some envs hand out the same array at each step.
         return np.array(observation, dtype=np.float32).reshape(self.shape)
 
     def to_json(self) -> dict[str, Any]:
-        return {"observation": describe(self.observation), "action": describe(self.action)}
+        return {
+            "observation": describe(self.observation),
+            "action": describe(self.action),
+            "history": self.history,
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
-        return cls(rebuild(data["observation"]), rebuild(data["action"]))
+        return cls(rebuild(data["observation"]), rebuild(data["action"]), data["history"])
 
 
 def describe(space: spaces.Space) -> dict[str, Any]:

@@ -59,8 +59,29 @@ class Camera:
 
 
 def play_and_film(
-    env: Env, act: Callable[[np.ndarray], int], seed: int, epsilon: float | None = None
+    env: Env,
+    act: Callable[[np.ndarray], int],
+    seed: int,
+    epsilon: float | None = None,
+    limit: int | None = None,
 ) -> tuple[Episode, bytes]:
     """A new episode and its MP4. `env` must have been made with `render=True`."""
     with Camera(env) as camera:
-        return play_episode(env, act, seed, epsilon, camera.watch), camera.finish()
+        return play_episode(env, act, seed, epsilon, camera.watch, limit), camera.finish()
+
+
+def film_again(env: Env, episode: Episode, start: int, stop: int) -> bytes | None:
+    """The MP4 of part of a past episode, or None if its seed and actions don't reproduce it."""
+    if episode.seed is None:
+        return None
+    with Camera(env, start, stop) as camera:
+        play = Playthrough(env, episode.seed)
+        for step in range(stop + 1):
+            if not np.array_equal(play.observations[-1], episode.observations[step]):
+                return None
+            camera.watch(play)
+            if step < stop:
+                if play.over:
+                    return None
+                play.step(int(episode.actions[step]))
+        return camera.finish()

@@ -1,0 +1,191 @@
+"""DQN updates, in blocks whose targets are computed together."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlhf_ray.config import Config
+from rlhf_ray.dqn import losses
+from rlhf_ray.dqn.graphs import Graphed
+from rlhf_ray.dqn.network import QNetwork, flatten_parameters
+from rlhf_ray.dqn.optimizers import Adam, Optimizer, RMSprop
+from rlhf_ray.dqn.replay import Replay
+from rlhf_ray.dqn.table import Batch, Table
+from rlhf_ray.errors import UserError
+
+_MAX_BLOCK_UPDATES = 16
+_MAX_BLOCK_ROWS = 4_096
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The shape of a run of updates between two looks at the target network."""
+
+    updates: int
+    offline_rows: int  # these come first in each batch
+    penalised: bool
+
+
+class Trainer:
+    """Owns the networks and the optimiser. Nothing in an update waits for the GPU."""
+
+    def __init__(self, config: Config, network: QNetwork, replay: Replay, rank: int = 0) -> None:
+        self._config, self._rank = config, rank
+        self.replay = replay
+        self.network, self.target, self.average = network, copy.deepcopy(network), copy.deepcopy(network)
+        self._weights, self._target_weights, self._average_weights = (
+            flatten_parameters(each) for each in self.networks
+        )
+        self._parameters = list(network.parameters())
+        make = Adam if config.optimizer == "adam" else RMSprop
+        self._optimizer: Optimizer = make(self._weights, config.learning_rate)
+        self.updates = 0
+        self.reward_scale = self._weights.new_ones(())
+        self._penalty_weight = self._weights.new_zeros(())
+        self._totals = self._weights.new_zeros(2)  # of the loss and of the targets
+        self._generator = torch.Generator(self._weights.device)
+        self._blocks: dict[_Block, tuple[Tensor, Tensor, Callable[[], None]]] = {}
+        self._tables: tuple[Table, ...] = ()
+        # A graph can't hold a collective call portably, so several learners run eagerly.
+        self._use_graphs = self._weights.is_cuda and config.num_learners <= 1
+
+    @property
+    def networks(self) -> tuple[QNetwork, QNetwork, QNetwork]:
+        return self.network, self.target, self.average
+
+    def update(self, count: int, *, offline: bool, penalty_share: float) -> dict[str, float]:
+        """Make `count` updates. `penalty_share` scales the imitation or CQL term."""
+        config = self._config
+        offline_rows = config.batch_size if offline else self.replay.offline_rows_per_batch()
+        weight = 0 if config.offline_loss == "td" else config.offline_loss_weight * penalty_share
+        self._penalty_weight.fill_(weight)
+        self._totals.zero_()
+        longest = min(_MAX_BLOCK_UPDATES, max(1, _MAX_BLOCK_ROWS // config.batch_size))
+        last = self.updates + count
+        while self.updates < last:
+            until_target_moves = -self.updates % config.target_update_interval
+            updates = min(
+                longest, last - self.updates, until_target_moves or config.target_update_interval
+            )
+            self._run(_Block(updates, offline_rows, weight > 0 and offline_rows > 0))
+            self.updates += updates
+            if self.updates % config.target_update_interval == 0:
+                self._target_weights.lerp_(self._weights, config.tau)
+            span = max(updates, min(self.updates // 4, config.policy_average_updates))
+            self._average_weights.lerp_(self._weights, updates / span)
+        return self._checked_means(count)
+
+    def _checked_means(self, count: int) -> dict[str, float]:
+        loss, target, size = torch.cat([self._totals / count, self._weights.norm()[None]]).tolist()
+        if not math.isfinite(loss + target + size):
+            raise UserError(
+                f"The loss became NaN or infinite by update {self.updates:,}: "
+                "lower learning_rate or reward_scale, or check the size of the env's numbers."
+            )
+        return {"loss": loss, "mean_target": target}
+
+    def _run(self, block: _Block) -> None:
+        tables = (self.replay.online, self.replay.offline)
+        if self._tables != tables:  # a graph holds the addresses of the tables it was made with
+            self._tables, self._blocks = tables, {}
+            if self._use_graphs:
+                self._pool = torch.cuda.graph_pool_handle()
+        if block not in self._blocks:
+            offline_steps, online_steps = (
+                self._weights.new_zeros(block.updates * rows, dtype=torch.int64)
+                for rows in (block.offline_rows, self._config.batch_size - block.offline_rows)
+            )
+            work: Callable[[], None] = partial(self._learn, block, offline_steps, online_steps)
+            if self._use_graphs:
+                work = Graphed(work, self._pool)
+            self._blocks[block] = offline_steps, online_steps, work
+        offline_steps, online_steps, work = self._blocks[block]
+        # Seeded by position, so that a checkpoint needs no generator state.
+        self._generator.manual_seed(hash((self._config.seed, self._rank, self.updates)) % 2**63)
+        if len(offline_steps):
+            self.replay.draw_offline(offline_steps, self._generator)
+        if len(online_steps):
+            self.replay.draw_online(online_steps, self._generator)
+        work()
+
+    def _learn(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> None:
+        batch = self._gather(block, offline_steps, online_steps)
+        targets = self.targets(batch)
+        demonstrated = (offline_steps < self.replay.demo_steps).view(block.updates, -1)
+        size, td_losses = self._config.batch_size, []
+        columns = (batch.observations.split(size), batch.actions.split(size), targets.split(size))
+        for i, (observations, actions, target) in enumerate(zip(*columns, strict=True)):
+            q = self.network(observations)
+            loss = losses.td_loss(q, actions, target)
+            td_losses.append(loss.detach())
+            if block.penalised:
+                rows = block.offline_rows
+                penalty = losses.offline_penalty(
+                    self._config.offline_loss, q[:rows], actions[:rows], demonstrated[i]
+                )
+                loss = loss + self._penalty_weight * (rows / size) * penalty
+            self._step(loss)
+        self._totals += torch.stack([torch.stack(td_losses).sum(), targets.sum() / size])
+
+    def _gather(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> Batch:
+        config = self._config
+        parts = [
+            table.batch(table.step_rows(steps), config.n_step, config.gamma, config.env_reward_weight)
+            for table, steps in ((self.replay.offline, offline_steps), (self.replay.online, online_steps))
+            if len(steps)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return Batch(
+            *(
+                torch.cat([each.unflatten(0, (block.updates, -1)) for each in column], 1).flatten(0, 1)
+                for column in zip(*parts, strict=True)
+            )
+        )
+
+    @torch.no_grad()
+    def targets(self, batch: Batch) -> Tensor:
+        target_q = self.target(batch.next_observations)
+        picking_q = self.network(batch.next_observations) if self._config.double else target_q
+        returns = batch.returns * self.reward_scale
+        targets = losses.td_targets(returns, batch.discounts, target_q, picking_q)
+        if self._config.action_gap:
+            gaps = losses.action_gaps(self.target(batch.observations), batch.actions)
+            targets -= self._config.action_gap * gaps
+        return targets
+
+    def _step(self, loss: Tensor) -> None:
+        gradient = torch.cat([g.reshape(-1) for g in torch.autograd.grad(loss, self._parameters)])
+        if self._config.num_learners > 1:
+            torch.distributed.all_reduce(gradient)
+            gradient /= self._config.num_learners
+        self._optimizer.step(gradient)
+
+    def _state(self) -> dict[str, Tensor]:
+        groups = {
+            "network": self.network.state_dict(),
+            "target": self.target.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizer": self._optimizer.state,
+        }
+        named = {f"{g}.{name}": t for g, group in groups.items() for name, t in group.items()}
+        return named | {"reward_scale": self.reward_scale}
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        arrays = {name: t.to("cpu", copy=True).numpy() for name, t in self._state().items()}
+        return arrays | {"updates": np.array(self.updates)}
+
+    def set_state(self, state: dict[str, np.ndarray]) -> None:
+        for name, tensor in self._state().items():
+            if name not in state or state[name].shape != tensor.shape:
+                raise UserError(
+                    "The checkpoint doesn't fit the network: undo your edits to config.yaml or the env."
+                )
+            tensor.copy_(torch.tensor(state[name]))
+        self.updates = int(state["updates"])
