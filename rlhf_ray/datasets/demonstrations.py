@@ -1,0 +1,48 @@
+"""The demonstrations that a config names, and what is in them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlhf_ray.config import Config
+from rlhf_ray.datasets.rllib_json import read_episodes
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.demonstrators import DEMONSTRATORS, demonstrate
+from rlhf_ray.episode import Episode
+
+
+def load_demonstrations(config: Config, env: Env) -> list[Episode]:
+    if config.demos is None:
+        return []
+    if config.demos in DEMONSTRATORS:
+        return demonstrate(config.demos, config)
+    return read_episodes(config.demos, env.spaces, env.episode_limit)
+
+
+def describe_episodes(episodes: Sequence[Episode]) -> dict[str, Any]:
+    returns = np.array([episode.total_reward for episode in episodes])
+    actions = np.concatenate([episode.actions for episode in episodes])
+    values, counts = np.unique(actions, axis=0 if actions.ndim > 1 else None, return_counts=True)
+    endings = Counter((episode.terminated, episode.truncated) for episode in episodes)
+    return {
+        "episodes": len(episodes),
+        "terminated": endings[True, False],
+        "truncated": endings[False, True],
+        "unfinished": endings[False, False],
+        "steps": len(actions),
+        "total_reward": float(returns.sum()),
+        "returns": {
+            "mean": float(returns.mean()),
+            "std": float(returns.std()),
+            "min": float(returns.min()),
+            "median": float(np.median(returns)),
+            "max": float(returns.max()),
+        },
+        "observation_shape": list(episodes[0].observations.shape[1:]),
+        # Continuous actions are all different, and a count of each would say nothing.
+        "action_counts": dict(zip(map(str, values.tolist()), counts.tolist(), strict=True))
+        if len(values) <= 100
+        else {},
+    }

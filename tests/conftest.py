@@ -1,0 +1,9 @@
+import pytest
+
+from rlhf_ray.cluster import ray_session
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    with ray_session(num_cpus=8):
+        yield
