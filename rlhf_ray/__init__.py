@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlhf_ray.api import evaluate, resume, train
+    from rlhf_ray.api import resume, train
     from rlhf_ray.config import Config, PageOptions
     from rlhf_ray.errors import UserError
+    from rlhf_ray.evaluation import evaluate
     from rlhf_ray.policy import load_policy
     from rlhf_ray.run_folder import Run
     from rlhf_ray.training.algorithm import RLHFDQN, RLHFDQNConfig
@@ -32,7 +33,7 @@ _MODULES = {
     "PageOptions": "config",
     "Run": "run_folder",
     "UserError": "errors",
-    "evaluate": "api",
+    "evaluate": "evaluation",
     "load_policy": "policy",
     "resume": "api",
     "train": "api",

@@ -73,7 +73,7 @@ class Config(Settings):
     """The budget in env steps, episodes played for ranking included."""
     stop_when_solved: bool = True
     """Stop once the policy is confirmed to have solved the env."""
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Seeds every random choice."""
     out: Path | None = None
     """The run folder. Unset: a new one under `runs/`."""
@@ -85,48 +85,76 @@ class Config(Settings):
     """How many steps a scripted demonstrator plays."""
     pretrain_updates: NonNegativeInt = 2_000
     """Offline updates on the demonstrations, before any env step."""
-    offline_loss: Literal["td", "imitation", "cql"] = "imitation"
-    """Plain TD, TD plus imitation of the demonstrated action, or TD plus the CQL penalty."""
+    offline_loss: Literal["td", "imitation", "margin", "cql"] = "imitation"
+    """Plain TD, or TD plus a term: imitation, DQfD's large margin, or the CQL penalty."""
     offline_loss_weight: NonNegativeFloat = 0.1
-    """The weight of the imitation or CQL term."""
+    """The weight of that term."""
     offline_loss_fade_steps: NonNegativeInt = 5_000
     """That term fades out over this many online steps, so that the first ones can't undo it."""
     offline_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of each online batch drawn from demonstrations and episodes played for ranking."""
 
     # Feedback
-    feedback: Literal["none", "bonus"] = "bonus"
+    feedback: Literal["none", "bonus", "reward-model"] = "bonus"
     """How rankings teach."""
     teacher: str = "human"
-    """Who ranks: `human`, or a simulation: `oracle`, `random`."""
+    """Who ranks: `human`, a simulated teacher such as `oracle`, or `module:function`."""
     env_reward_weight: NonNegativeFloat = 1.0
     """The weight of the env's reward in what the agent learns from."""
-    max_queries: NonNegativeInt | None = None
-    """The most queries that training makes."""
-    queries_per_intervention: PositiveInt = 1
-    """How many queries an intervention opens at once."""
+    teacher_delay: NonNegativeFloat = 0
+    """A simulated teacher answers each query this many rounds late on average, so out of order."""
+    labels_from: Path | None = None
+    """An earlier run whose answers this one starts from. They don't count towards the budget."""
+    max_queries: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """The query budget, spread evenly over the interventions. Unset: one each, or 50 for a reward model."""
     clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
     """How many clips a query shows."""
-    query_epsilons: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (0.05, 0.1, 0.2, 0.3, 0.5)
+    query_epsilons: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (
+        0.05,
+        0.1,
+        0.2,
+        0.3,
+        0.5,
+    )
     """The epsilons of the episodes played for a query, spread over its clips."""
     bonus: PositiveFloat | None = None
     """The best clip's bonus; the worst gets minus this. Unset: the spread of the returns."""
-    intervention_updates: NonNegativeInt = 200
+    intervention_updates: NonNegativeInt = 192
     """Offline updates after each intervention."""
-    keep_earlier_rankings: bool = True
-    """Offline updates use all episodes played for ranking, not just the last intervention's."""
+    intervention_data: Literal["replay", "latest"] = "replay"
+    """They draw on all the replay, or on the demonstrations and the latest ranked episodes alone."""
 
     # When to intervene
     intervention_steps: tuple[NonNegativeInt, ...] | None = None
     """The online steps at which to intervene. If set, it replaces the next four."""
-    first_intervention: NonNegativeInt = 2_500
-    """The online step of the first intervention."""
-    interventions: Annotated[int, Field(ge=0, le=1_000)] = 3
-    """How many interventions there are."""
-    intervention_gap: PositiveInt = 2_500
-    """Online steps from the first intervention to the second."""
-    intervention_gap_growth: Annotated[float, Field(ge=1, le=10)] = 1.0
-    """Each gap is this many times the one before: 1 is even spacing."""
+    first_intervention: NonNegativeInt | None = None
+    """The online step of the first. Unset: 1,024, or 0 for a reward model with demonstrations."""
+    interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
+    """How many there are. Unset: 3, or 12 for a reward model."""
+    intervention_gap: PositiveInt | None = None
+    """Online steps from the first to the second. Unset: 1,024, or to fill 70% of the budget."""
+    intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
+    """Each gap is this many times the one before; 1 is even. Unset: 1, or 1.1 for a reward model."""
+
+    # The reward model
+    reward_model: Literal["auto", "linear", "mlp", "transformer"] = "auto"
+    """`auto`: `linear` for observations of up to about 64 numbers, else `mlp`."""
+    query_selection: Literal["disagreement", "recent", "uniform"] = "disagreement"
+    """Recent episodes that the ensemble disagrees on, any recent ones, or any at all."""
+    clip_steps: PositiveInt | None = None
+    """Rank clips of this many steps. Unset: whole episodes."""
+    label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of choices taken to be random."""
+    reward_updates: PositiveInt = 150
+    """Updates to each member of a neural ensemble, at each fit."""
+    rune: NonNegativeFloat = 0
+    """RUNE's beta_0: a bonus for the ensemble's disagreement. The paper uses 0.05."""
+    surf: bool = False
+    """SURF: crop the clips, and learn from confident guesses about unlabelled pairs."""
+    prefer_demos: bool = False
+    """Take demonstrations to be better than the first episodes. Wrong for poor demonstrators."""
+    finalist_episodes: PositiveInt = 20
+    """With no env reward, the episodes that each of the last snapshots plays to be chosen."""
 
     # People
     instructions: Annotated[str, Field(max_length=10_000)] = ""
@@ -145,7 +173,7 @@ class Config(Settings):
     # The network
     hidden_sizes: tuple[Annotated[int, Field(ge=1, le=8_192)], ...] = (128, 128)
     """The width of each hidden layer. Images first pass through the Nature CNN."""
-    activation: Literal["relu", "silu"] = "silu"
+    activation: Literal["relu", "silu"] = "relu"
     """The hidden layers' activation."""
     layer_norm: bool = True
     """LayerNorm before each hidden activation."""
@@ -189,8 +217,12 @@ class Config(Settings):
     """Epsilon at the first online step. Unset: 0.1 with demonstrations, else 1."""
     epsilon_end: Fraction = 0.02
     """Epsilon once it has decayed."""
-    epsilon_decay_steps: NonNegativeInt = 20_000
+    epsilon_decay_steps: NonNegativeInt = 5_000
     """Online steps over which epsilon falls linearly."""
+    random_action_steps: PositiveInt = 5
+    """A random action is held for 1 to this many steps, which explores further than a twitch."""
+    epsilon_spread: Annotated[float, Field(ge=1)] = 2.0
+    """Each episode's epsilon is the scheduled one times a factor between 1 over this and this."""
 
     # Checks and saving
     eval_interval: PositiveInt = 2_500
@@ -229,16 +261,40 @@ class Config(Settings):
     def uses_env_reward(self) -> bool:
         return self.env_reward_weight > 0
 
+    @property
+    def asks_people(self) -> bool:
+        return self.teacher == "human" and sum(self.query_counts()) + self.last_query_count() > 0
+
+    def with_fixed_schedule(self) -> Self:
+        """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
+        learns_reward = self.feedback == "reward-model"
+        first = 0 if learns_reward and self.demos else 1_024
+        first = first if self.first_intervention is None else self.first_intervention
+        count = (12 if learns_reward else 3) if self.interventions is None else self.interventions
+        growth = self.intervention_gap_growth or (1.1 if learns_reward else 1.0)
+        gap = 1_024
+        if learns_reward:
+            first = first if self.first_intervention is not None else min(first, self.steps // 4)
+            gaps = sum(growth**i for i in range(count - 1)) or 1
+            gap = max(1, round((0.7 * self.steps - first) / gaps))
+        return self.replace(
+            first_intervention=first,
+            interventions=count,
+            intervention_gap=self.intervention_gap or gap,
+            intervention_gap_growth=growth,
+        )
+
     def schedule(self) -> list[int]:
         """The online step of each intervention."""
         if self.feedback == "none":
             return []
         if self.intervention_steps is not None:
             return sorted(self.intervention_steps)
-        steps, step, gap = [], float(self.first_intervention), float(self.intervention_gap)
-        while len(steps) < self.interventions and step <= self.steps:
+        fixed: Any = self.with_fixed_schedule()
+        steps, step, gap = [], fixed.first_intervention, fixed.intervention_gap
+        while len(steps) < fixed.interventions and step < 2**53:
             steps.append(round(step))
-            step, gap = step + gap, gap * self.intervention_gap_growth
+            step, gap = step + gap, gap * fixed.intervention_gap_growth
         return steps
 
     def epsilon(self, online_steps: int) -> float:
@@ -247,6 +303,23 @@ class Config(Settings):
             start = 0.1 if self.demos else 1.0
         left = max(0.0, 1 - online_steps / max(1, self.epsilon_decay_steps))
         return self.epsilon_end + (start - self.epsilon_end) * left
+
+    def query_counts(self) -> list[int]:
+        """How many queries each intervention makes. The early ones get what doesn't divide."""
+        interventions = len(self.schedule())
+        budget = self._query_budget() - self.last_query_count()
+        return [len(range(i, budget, interventions)) for i in range(interventions)]
+
+    def last_query_count(self) -> int:
+        """How many queries are kept back to choose the policy, where no env reward can."""
+        if self.feedback != "reward-model" or self.uses_env_reward:
+            return 0
+        return min(2, (self._query_budget() + 7) // 10)
+
+    def _query_budget(self) -> int:
+        if self.max_queries is not None:
+            return self.max_queries
+        return 50 if self.feedback == "reward-model" else len(self.schedule())
 
     def clip_epsilons(self) -> list[float]:
         """An epsilon for each clip of a query, spread evenly over `query_epsilons`."""

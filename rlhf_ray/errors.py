@@ -1,5 +1,13 @@
-"""The one error that users are meant to see."""
+"""What users are meant to see in place of a traceback."""
 
 
 class UserError(Exception):
     """A mistake that the user can fix. The message is one line: the cause, then the cure."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run. The message says how to go on."""
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())

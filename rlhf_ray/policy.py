@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rlhf_ray.dqn.network import Architecture, QNetwork, Weights
+from rlhf_ray.dqn.network import Architecture, QNetwork, Weights, get_weights, seeded, set_weights
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
 from rlhf_ray.run_folder import Run, check_version, write_atomically
@@ -22,8 +22,9 @@ class Policy:
 
     def __init__(self, spaces: Spaces, architecture: Architecture, weights: Weights) -> None:
         self.spaces = spaces
-        self.network = QNetwork(architecture)
-        self.network.set_weights(weights)
+        with seeded(0):
+            self.network = QNetwork(architecture)
+        set_weights(self.network, weights)
 
     def act(self, observation: Any) -> Any:
         """The best action for one observation, both as the env has them."""
@@ -47,7 +48,7 @@ class Policy:
         }
         metadata = {"rlhf_ray_policy": json.dumps(description)}
         path.parent.mkdir(exist_ok=True)
-        write_atomically(path, safetensors.numpy.save(self.network.get_weights(), metadata))
+        write_atomically(path, safetensors.numpy.save(get_weights(self.network), metadata))
 
 
 def load_policy(run: "str | os.PathLike[str]") -> Policy:

@@ -47,22 +47,25 @@ class Run:
 
     path: Path
 
+    @staticmethod
+    def check_unused(path: Path | None) -> None:
+        if path and path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise _in_use(path)
+
     @classmethod
     def create(cls, config: Config) -> "Run":
         """Claim a folder for a new run. One that holds anything is never overwritten."""
         path = config.out or _unused_folder(config)
         try:
+            cls.check_unused(path)
             path.mkdir(parents=True, exist_ok=True)
-            if any(path.iterdir()):
-                raise FileExistsError
             (path / "run.json").touch(exist_ok=False)  # of two racing processes, one fails here
         except FileExistsError:
-            raise UserError(
-                f"{path} is already in use: choose another --out, "
-                f"or go on with `rlhf-ray resume {path}`."
-            ) from None
+            raise _in_use(path) from None
         except OSError as error:
-            raise UserError(f"Can't create {path}: {error.strerror}. Choose another --out.") from None
+            raise UserError(
+                f"Can't create {path}: {error.strerror}. Choose another --out."
+            ) from None
         write_atomically(path / "run.json", json.dumps({"version": FORMAT_VERSION}).encode())
         run = cls(path)
         run.save_config(config)
@@ -145,6 +148,12 @@ class Run:
             ) from None
         with held:
             yield
+
+
+def _in_use(path: Path) -> UserError:
+    is_run = (path / "run.json").exists()
+    cure = f", or go on with `rlhf-ray resume {path}`" if is_run else ""
+    return UserError(f"{path} is already in use: choose another --out{cure}.")
 
 
 def _unused_folder(config: Config) -> Path:

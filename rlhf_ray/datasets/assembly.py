@@ -73,12 +73,16 @@ class Steps:
 
 def _encoded(observations: np.ndarray, spaces: Spaces) -> np.ndarray:
     shape = observations.shape[1:]
-    if shape in (spaces.shape, (math.prod(spaces.shape),)) and not (spaces.is_image and len(shape) == 1):
+    if shape in (spaces.shape, (math.prod(spaces.shape),)) and not (
+        spaces.is_image and len(shape) == 1
+    ):
         if not spaces.is_image:
             return _as_float32(observations)
         if observations.dtype.kind in "iu":
             return observations.astype(np.uint8, copy=False)
-    elif shape == spaces.observation.shape and not (spaces.is_image and observations.dtype.kind == "f"):
+    elif shape == spaces.observation.shape and not (
+        spaces.is_image and observations.dtype.kind == "f"
+    ):
         try:
             return np.array([spaces.encode(observation) for observation in observations])
         except IndexError:

@@ -106,9 +106,13 @@ def _parse(line: bytes) -> Steps | None:
         ) from None
     record = _single_agent(record)
     if missing := [name for name in _REQUIRED if name not in record]:
-        raise ValueError(f"the column {missing[0]} is missing. Each batch needs {', '.join(_REQUIRED)}")
+        raise ValueError(
+            f"the column {missing[0]} is missing. Each batch needs {', '.join(_REQUIRED)}"
+        )
     # RLlib would unpickle any string, so it only sees what has been decoded here.
-    columns = {name: _column(name, record[name]) for name in _REQUIRED + _OPTIONAL if name in record}
+    columns = {
+        name: _column(name, record[name]) for name in _REQUIRED + _OPTIONAL if name in record
+    }
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name} {len(column)}" for name, column in columns.items())
         raise ValueError(f"the columns differ in length ({lengths}). Give each one row a step")
@@ -124,7 +128,9 @@ def _single_agent(record: Any) -> dict[str, Any]:
         return record
     batches = record.get("policy_batches") if kind == "MultiAgentBatch" else None
     if not isinstance(batches, dict) or not all(isinstance(b, dict) for b in batches.values()):
-        raise ValueError('this isn\'t an RLlib batch: its "type" must be SampleBatch or MultiAgentBatch')
+        raise ValueError(
+            'this isn\'t an RLlib batch: its "type" must be SampleBatch or MultiAgentBatch'
+        )
     if len(batches) != 1:
         raise ValueError(f"it has {len(batches)} policies ({', '.join(batches)}). Keep only one")
     return next(iter(batches.values()))

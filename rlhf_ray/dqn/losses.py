@@ -8,6 +8,7 @@ from torch.nn import functional as F
 IMITATION_TEMPERATURE = 0.1
 # The most that advantage learning takes off a target, in scaled reward.
 MAX_GAP_PENALTY = 1.0
+LARGE_MARGIN = 0.8
 
 
 def chosen(q: Tensor, actions: Tensor) -> Tensor:
@@ -42,8 +43,15 @@ def imitation_penalty(q: Tensor, actions: Tensor) -> Tensor:
     return conservative_penalty(q / IMITATION_TEMPERATURE, actions)
 
 
+def margin_penalty(q: Tensor, actions: Tensor) -> Tensor:
+    """DQfD (Hester et al. 2018), per row: max_b [Q(s, b) + margin if b != a] - Q(s, a)."""
+    margins = torch.full_like(q, LARGE_MARGIN).scatter(1, actions[:, None], 0)
+    return (q + margins).amax(dim=1) - chosen(q, actions)
+
+
 def offline_penalty(kind: str, q: Tensor, actions: Tensor, demonstrated: Tensor) -> Tensor:
     """The mean extra term. Only demonstrations are imitated; CQL applies to all offline data."""
     if kind == "cql":
         return conservative_penalty(q, actions).mean()
-    return torch.where(demonstrated, imitation_penalty(q, actions), 0).mean()
+    penalty = margin_penalty if kind == "margin" else imitation_penalty
+    return torch.where(demonstrated, penalty(q, actions), 0).mean()

@@ -1,6 +1,8 @@
 """The Q-network."""
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -117,12 +119,24 @@ class QNetwork(nn.Module):
         # A state's value adds the same to every action.
         return outputs[:, int(self.architecture.dueling) :].argmax(axis=1).tolist()
 
-    def get_weights(self) -> Weights:
-        return {name: value.to("cpu", copy=True).numpy() for name, value in self.state_dict().items()}
 
-    def set_weights(self, weights: Weights) -> None:
-        # Copied first, as arrays that come through Ray are read-only.
-        self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+def get_weights(network: nn.Module) -> Weights:
+    return {
+        name: value.to("cpu", copy=True).numpy() for name, value in network.state_dict().items()
+    }
+
+
+def set_weights(network: nn.Module, weights: Weights) -> None:
+    # Copied first, as arrays that come through Ray are read-only.
+    network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Networks built inside start from that seed, and the caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def flatten_parameters(network: nn.Module) -> Tensor:
@@ -130,3 +144,7 @@ def flatten_parameters(network: nn.Module) -> Tensor:
     flat = nn.utils.parameters_to_vector(network.parameters()).detach()
     nn.utils.vector_to_parameters(flat, network.parameters())
     return flat
+
+
+def flat_gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    return torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, parameters)])

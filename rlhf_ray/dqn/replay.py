@@ -62,7 +62,7 @@ class Replay:
         into.random_(self.online.first_step, self.online.steps_written, generator=generator)
 
     def draw_offline(self, into: Tensor, generator: torch.Generator) -> None:
-        keep_all = self._config.keep_earlier_rankings
+        keep_all = self._config.intervention_data == "replay"
         skipped = 0 if keep_all else max(0, self._latest_ranked - self.demo_steps)
         into.random_(0, len(self.offline) - skipped, generator=generator)
         if skipped:
@@ -86,7 +86,10 @@ class Replay:
     def restore(self, columns: dict[str, np.ndarray], layout: dict) -> None:
         """Take back `offline_state`, and empty the online steps."""
         spaces, device = self.online.spaces, self.online.device
-        self.online, self.offline = Table(spaces, self.online.capacity, device), Table(spaces, 1, device)
+        self.online, self.offline = (
+            Table(spaces, self.online.capacity, device),
+            Table(spaces, 1, device),
+        )
         self._add_offline(list(segments_in(columns, spaces.history)))
         self.demo_steps, self._latest_ranked = layout["demo_steps"], layout["latest_ranked"]
         self._last_steps = dict(layout["last_steps"])

@@ -35,7 +35,13 @@ class Segment:
             stacks = frames.reshape(len(frames), history, -1, *frames.shape[2:])
             frames = np.concatenate([stacks[0], stacks[1:, -1]])
         return cls(
-            frames, episode.actions, episode.rewards, episode.terminated, stream, episode.seed, start
+            frames,
+            episode.actions,
+            episode.rewards,
+            episode.terminated,
+            stream,
+            episode.seed,
+            start,
         )
 
 
@@ -167,7 +173,9 @@ class Table:
     def observations(self, rows: Tensor) -> Tensor:
         if self.spaces.history == 1:
             return self.frames.index_select(0, rows)
-        return self.frames.index_select(0, self._stacks(rows).flatten()).view(-1, *self.spaces.shape)
+        return self.frames.index_select(0, self._stacks(rows).flatten()).view(
+            -1, *self.spaces.shape
+        )
 
     def batch(self, rows: Tensor, n_step: int, gamma: float, env_weight: float) -> Batch:
         """n-step transitions. One stops short where its episode does, and a time-out bootstraps."""

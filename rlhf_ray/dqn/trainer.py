@@ -13,7 +13,7 @@ from torch import Tensor
 from rlhf_ray.config import Config
 from rlhf_ray.dqn import losses
 from rlhf_ray.dqn.graphs import Graphed
-from rlhf_ray.dqn.network import QNetwork, flatten_parameters
+from rlhf_ray.dqn.network import QNetwork, flat_gradient, flatten_parameters
 from rlhf_ray.dqn.optimizers import Adam, Optimizer, RMSprop
 from rlhf_ray.dqn.replay import Replay
 from rlhf_ray.dqn.table import Batch, Table
@@ -38,7 +38,11 @@ class Trainer:
     def __init__(self, config: Config, network: QNetwork, replay: Replay, rank: int = 0) -> None:
         self._config, self._rank = config, rank
         self.replay = replay
-        self.network, self.target, self.average = network, copy.deepcopy(network), copy.deepcopy(network)
+        self.network, self.target, self.average = (
+            network,
+            copy.deepcopy(network),
+            copy.deepcopy(network),
+        )
         self._weights, self._target_weights, self._average_weights = (
             flatten_parameters(each) for each in self.networks
         )
@@ -58,6 +62,17 @@ class Trainer:
     @property
     def networks(self) -> tuple[QNetwork, QNetwork, QNetwork]:
         return self.network, self.target, self.average
+
+    def set_scaling(self, scaling: dict[str, np.ndarray]) -> None:
+        self.reward_scale.fill_(float(scaling["reward_scale"]))
+        for network in self.networks:
+            network.center.copy_(torch.tensor(scaling["center"]))
+            network.spread.copy_(torch.tensor(scaling["spread"]))
+
+    def restart_averages(self) -> None:
+        """After the online network's weights were set from outside."""
+        for follower in (self.target, self.average):
+            follower.load_state_dict(self.network.state_dict())
 
     def update(self, count: int, *, offline: bool, penalty_share: float) -> dict[str, float]:
         """Make `count` updates. `penalty_share` scales the imitation or CQL term."""
@@ -136,15 +151,22 @@ class Trainer:
     def _gather(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> Batch:
         config = self._config
         parts = [
-            table.batch(table.step_rows(steps), config.n_step, config.gamma, config.env_reward_weight)
-            for table, steps in ((self.replay.offline, offline_steps), (self.replay.online, online_steps))
+            table.batch(
+                table.step_rows(steps), config.n_step, config.gamma, config.env_reward_weight
+            )
+            for table, steps in (
+                (self.replay.offline, offline_steps),
+                (self.replay.online, online_steps),
+            )
             if len(steps)
         ]
         if len(parts) == 1:
             return parts[0]
         return Batch(
             *(
-                torch.cat([each.unflatten(0, (block.updates, -1)) for each in column], 1).flatten(0, 1)
+                torch.cat([each.unflatten(0, (block.updates, -1)) for each in column], 1).flatten(
+                    0, 1
+                )
                 for column in zip(*parts, strict=True)
             )
         )
@@ -161,7 +183,7 @@ class Trainer:
         return targets
 
     def _step(self, loss: Tensor) -> None:
-        gradient = torch.cat([g.reshape(-1) for g in torch.autograd.grad(loss, self._parameters)])
+        gradient = flat_gradient(loss, self._parameters)
         if self._config.num_learners > 1:
             torch.distributed.all_reduce(gradient)
             gradient /= self._config.num_learners

@@ -9,7 +9,7 @@ from rlhf_ray.errors import UserError
 EPISODE_LIMIT = 27_000  # the emulator's own 30 minutes, at four frames a step
 
 
-def make_atari(env_id: str, arguments: dict[str, Any]) -> gym.Env:
+def make_atari(env_id: str, **arguments: Any) -> gym.Env:
     """Sticky actions, four frames a step, 84x84 grey, and a stack of the last four."""
     try:
         import ale_py

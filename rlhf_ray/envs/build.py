@@ -5,28 +5,35 @@ import inspect
 import math
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlhf_ray.config import Config
 from rlhf_ray.envs.atari import make_atari
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.errors import UserError
+from rlhf_ray.errors import UserError, one_line
 
 # For envs that set no limit of their own, so that an episode always ends.
 DEFAULT_EPISODE_LIMIT = 2_000
+
+EnvSource = EnvSpec | Callable[..., gym.Env]
 
 
 class Env:
     """A Gymnasium env with encoded observations, numbered actions and checked rewards."""
 
-    def __init__(self, config: Config, *, render: bool = False) -> None:
+    def __init__(
+        self, config: Config, *, render: bool = False, source: EnvSource | None = None
+    ) -> None:
         self.name = config.env
-        self.gym_env = _make(config, render)
+        self.gym_env = _make(source or find_env(config.env), config, render)
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
         if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
             self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
@@ -92,42 +99,48 @@ def import_object(reference: str) -> Any:
         ) from error
 
 
-def _make(config: Config, render: bool) -> gym.Env:
+def find_env(name: str) -> EnvSource:
+    """What makes the env of that name, in a form that can be sent to other processes."""
     # pygame must need no screen, print no banner, and leave Ctrl-C and SIGTERM to us.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    arguments = config.env_kwargs | ({"render_mode": "rgb_array"} if render else {})
-    module, colon, name = config.env.partition(":")
+    module, colon, env_id = name.rpartition(":")
+    if colon and env_id.isidentifier():
+        return import_object(name)
+    if colon:
+        import_object(f"{module}:__name__")  # Gymnasium's "module:Id-v0": importing registers it
+    if env_id.startswith("ALE/"):
+        return partial(make_atari, env_id)
     try:
-        if colon and name.isidentifier():
-            return _from_factory(config, render)
-        if config.env.startswith("ALE/"):
-            return make_atari(config.env, arguments)
-        if colon:
-            import_object(f"{module}:__name__")  # Gymnasium's "module:Id-v0" form
-        return gym.make(
-            config.env,
-            max_episode_steps=config.max_episode_steps,
-            disable_env_checker=True,
-            **arguments,
-        )
-    except (gym.error.Error, TypeError) as error:
-        cause = " ".join(str(error).split())
+        spec = gym.spec(env_id)
+        if isinstance(spec.entry_point, str):
+            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+        return spec
+    except (gym.error.Error, ImportError) as error:
         raise UserError(
-            f"Can't make the env {config.env}: {cause} "
-            "(--env takes a Gymnasium id or module:factory, and env_kwargs its arguments.)"
+            f"Can't find the env {name}: {one_line(error)} "
+            "--env takes a Gymnasium id or module:factory."
         ) from error
 
 
-def _from_factory(config: Config, render: bool) -> gym.Env:
-    factory = import_object(config.env)
+def _make(source: EnvSource, config: Config, render: bool) -> gym.Env:
     arguments = dict(config.env_kwargs)
-    parameters = inspect.signature(factory).parameters.values()
-    if render and any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
-        arguments["render_mode"] = "rgb_array"
-    env = factory(**arguments)
+    maker: Any = source.entry_point if isinstance(source, EnvSpec) else source
+    try:
+        parameters = inspect.signature(maker).parameters.values()
+        if render and any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
+            arguments["render_mode"] = "rgb_array"
+        if isinstance(source, EnvSpec):
+            return gym.make(source, config.max_episode_steps, True, **arguments)
+        env = source(**arguments)
+    except (gym.error.Error, TypeError) as error:
+        raise UserError(
+            f"Can't make the env {config.env}: {one_line(error)}. Check --env and env_kwargs."
+        ) from error
     if not isinstance(env, gym.Env):
-        raise TypeError(f"it returned {type(env).__name__}, not a gymnasium.Env.")
+        raise UserError(
+            f"{config.env} returned {type(env).__name__}: it must make a gymnasium.Env."
+        )
     return env

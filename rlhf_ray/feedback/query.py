@@ -8,6 +8,8 @@ import numpy as np
 
 from rlhf_ray.episode import Episode
 
+IMPORTED_PREFIX = "imported/"  # of the keys of queries that came from an earlier run
+
 
 @dataclass(frozen=True, eq=False)
 class Query:

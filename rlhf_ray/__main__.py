@@ -1,0 +1,3 @@
+from rlhf_ray.cli.main import main
+
+main()

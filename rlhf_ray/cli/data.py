@@ -1,0 +1,35 @@
+"""Commands for demonstration files."""
+
+import json
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="Look at demonstrations.", no_args_is_help=True)
+
+
+@app.command()
+def info(
+    path: Annotated[str, typer.Argument(help="RLlib JSON: a file, folder or glob.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Count the episodes, steps, returns and actions."""
+    from rlhf_ray.datasets.demonstrations import describe_episodes
+    from rlhf_ray.datasets.rllib_json import read_episodes
+
+    facts = describe_episodes(read_episodes(path))
+    if as_json:
+        print(json.dumps(facts))
+        return
+    endings = ", ".join(
+        f"{facts[kind]:,} {kind}" for kind in ("terminated", "truncated", "unfinished")
+    )
+    print(f"Episodes:      {facts['episodes']:,} ({endings})")
+    print(f"Steps:         {facts['steps']:,}")
+    print(f"Total reward:  {facts['total_reward']:,.2f}")
+    print(f"Returns:       {', '.join(f'{k} {v:,.1f}' for k, v in facts['returns'].items())}")
+    print(f"Observations:  shape {tuple(facts['observation_shape'])}")
+    if facts["action_counts"]:
+        print(
+            f"Actions:       {', '.join(f'{k}: {v:,}' for k, v in facts['action_counts'].items())}"
+        )

@@ -1,0 +1,168 @@
+"""Commands that train and score."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rlhf_ray.cli.page_options import Host, Port, PublicUrl, Share
+
+if TYPE_CHECKING:
+    from rlhf_ray.run_folder import Run
+
+
+def _option(metavar: str, text: str, *names: str, panel: str | None = None) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=text, show_default=False, rich_help_panel=panel
+    )
+
+
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
+Steps = Annotated[str | None, _option("N", "The budget in env steps.")]
+Runners = Annotated[
+    int | None, _option("N", "Rollout workers. Default: to fit the machine.", panel="Ray")
+]
+LearnerCount = Annotated[int | None, _option("N", "Data-parallel learner processes.", panel="Ray")]
+
+
+def train(
+    env: Annotated[
+        str | None, _option("ID", "A Gymnasium id or module:factory. Default: LunarLander-v3.")
+    ] = None,
+    preset: Annotated[
+        str | None,
+        _option("NAME", "preferences, budrys-online, budrys-pretrained or budrys-ranked."),
+    ] = None,
+    config: Annotated[Path | None, _option("FILE", "Settings in YAML.")] = None,
+    assignments: Annotated[
+        list[str] | None, _option("KEY=VALUE", "Any setting. May be repeated.", "--set")
+    ] = None,
+    demos: Annotated[
+        str | None, _option("PATH", "RLlib JSON, or a scripted demonstrator: novice, expert.")
+    ] = None,
+    feedback: Annotated[
+        str | None, _option("KIND", "none, bonus (default) or reward-model.")
+    ] = None,
+    teacher: Annotated[
+        str | None,
+        _option(
+            "NAME",
+            "human (default), module:function, or a simulation: "
+            "oracle, stochastic, mistake, skip, equal, myopic, random.",
+        ),
+    ] = None,
+    env_reward_weight: Annotated[
+        float | None, _option("W", "How much the env's own reward counts. Default: 1.")
+    ] = None,
+    max_queries: Annotated[int | None, _option("N", "The budget in rankings.")] = None,
+    steps: Steps = None,
+    seed: Annotated[int | None, _option("N", "Seeds every random choice. Default: 0.")] = None,
+    instructions: Annotated[str | None, _option("TEXT", "What labellers should prefer.")] = None,
+    labels_from: Annotated[Path | None, _option("RUN", "Start from that run's answers.")] = None,
+    wait: Annotated[
+        bool | None,
+        typer.Option("--wait/--no-wait", help="Wait for answers (default).", show_default=False),
+    ] = None,
+    out: Annotated[
+        Path | None, _option("RUN", "The run folder. Default: a new one in runs/.")
+    ] = None,
+    num_env_runners: Runners = None,
+    num_learners: LearnerCount = None,
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    share: Share = False,
+    public_url: PublicUrl = None,
+) -> None:
+    """Train an agent. Options override --set, which overrides --config, which overrides --preset."""
+    options = dict(locals())
+    from rlhf_ray.config import Config, PageOptions
+    from rlhf_ray.config_file import parse_assignments, read_settings
+
+    values = (read_settings(config) if config else {}) | parse_assignments(assignments or [])
+    values |= _given(
+        {k: v for k, v in options.items() if k in Config.model_fields or k == "preset"}
+    )
+    settings = Config(**values)
+    page = PageOptions(host=host, port=port, share=share, public_url=public_url)
+    from rlhf_ray import api
+
+    _finish(lambda: api.train(settings, page=page))
+
+
+def resume(
+    run: RunFolder,
+    steps: Steps = None,
+    num_env_runners: Runners = None,
+    num_learners: LearnerCount = None,
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    share: Share = False,
+    public_url: PublicUrl = None,
+) -> None:
+    """Go on from a run's last checkpoint, with any answers given since."""
+    from rlhf_ray import api
+    from rlhf_ray.config import PageOptions
+
+    changes = _given(
+        {"steps": steps, "num_env_runners": num_env_runners, "num_learners": num_learners}
+    )
+    page = PageOptions(host=host, port=port, share=share, public_url=public_url)
+    _finish(lambda: api.resume(run, page=page, **changes))
+
+
+def evaluate(
+    run: RunFolder,
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 100,
+    seed: Annotated[int, typer.Option(metavar="N", help="Picks the episodes.")] = 0,
+    video: Annotated[Path | None, _option("FILE", "Write the first episode as MP4.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each return.")] = False,
+) -> None:
+    """Score a run's policy on fresh episodes."""
+    from rlhf_ray import evaluation
+
+    result = evaluation.evaluate(run, episodes=episodes, seed=seed, video=video)
+    if as_json:
+        print(json.dumps(result))
+        return
+    interval = (
+        " (95% interval {:.1f} to {:.1f})".format(*result["interval"]) if episodes > 1 else ""
+    )
+    print(f"Mean return {result['mean_return']:.1f}{interval} over {episodes:,} episodes")
+    if video:
+        print(f"Video: {video}")
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    from rlhf_ray.config_file import parse_assignments
+
+    given = {name: value for name, value in options.items() if value is not None}
+    return given | parse_assignments([f"steps={given['steps']}"] if "steps" in given else [])
+
+
+def _finish(work: Callable[[], "Run"]) -> None:
+    try:
+        run = work()
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Stopped.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    summary = run.summary
+    steps = f"{summary['env_steps']:,} env steps and {summary['wall_seconds']:.0f} s"
+    solved = summary["steps_to_solve"]
+    print(f"Finished after {steps}." + (f" First solved at {solved:,} steps." if solved else ""))
+    score = f"{summary['score']:.1f} (standard error {summary['score_standard_error']:.1f})"
+    threshold = summary["reward_threshold"]
+    goal = "" if threshold is None else f"; the env counts {threshold:g} as solved"
+    print(f"Score:  {score} over {summary['score_episodes']} fresh episodes{goal}")
+    if summary["learned_return"] is not None:
+        accuracy = summary["held_out_accuracy"]
+        held_out = "" if accuracy is None else f", held-out accuracy {accuracy:.0%}"
+        print(
+            f"Reward: learned from {summary['queries_answered']} answered queries; "
+            f"learned return {summary['learned_return']:.1f}{held_out} ({run.path / 'learned_reward.png'})"
+        )
+    print(f"Policy: {run.policy_path}")
+    if run.video_path.exists():
+        print(f"Video:  {run.video_path}")

@@ -1,0 +1,135 @@
+"""A Bayesian linear reward model: the one that needs the fewest rankings."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlhf_ray.config import Config
+from rlhf_ray.dqn.table import Table
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.feedback.reward.model import RewardModel, Transitions
+from rlhf_ray.feedback.reward.rankings import Clips, Rankings, choices, listwise_loss
+
+_MEMBERS = 32
+_WAVES = 64  # random Fourier features
+_WAVELENGTH = 3.0  # in standard deviations
+_WAVE_PRIOR = 0.5  # beside 1 for the plain features
+_TYPICAL_STEPS = 100  # so many steps in a state weigh as much, beforehand, as ending in it
+_CONSTANT_SIZE = 3.0
+_EVIDENCE_ROUNDS = 5
+_NEWTON_STEPS = 3
+_CHUNK_ROWS = 4_096
+
+
+class LinearRewardModel(RewardModel):
+    """score = w . [f(s') - f(s), terminal f(s'), f(s'), terminal, action]
+
+    That is progress, how it ended, time spent in each state, and effort. f holds each observed
+    number, its size, and some random waves. Each group of weights has a Gaussian prior whose
+    width is fitted to the evidence (MacKay 1992), so the rankings decide which of these matter.
+    The members are draws from the Laplace posterior, in mirrored pairs about its mode.
+    """
+
+    frequencies: Tensor
+    phases: Tensor
+    usual_state: Tensor
+    groups: Tensor
+    mode: Tensor
+    variances: Tensor
+    members: Tensor
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        width = spaces.shape[0]
+        wavelength = _WAVELENGTH * math.sqrt(max(1, width / 8))  # distances grow with dimension
+        self.register_buffer("frequencies", torch.randn(width, _WAVES) / wavelength)
+        self.register_buffer("phases", torch.rand(_WAVES) * math.tau)
+        self.register_buffer("usual_state", torch.zeros(2 * width + _WAVES))
+        sizes = [2 * width, _WAVES] * 3 + [1, spaces.action_count]
+        self.register_buffer("groups", torch.repeat_interleave(torch.tensor(sizes)))
+        self.register_buffer("variances", self._first_variances())
+        self.register_buffer("mode", torch.zeros(sum(sizes), dtype=torch.float64))
+        self.register_buffer("members", torch.zeros(_MEMBERS, sum(sizes)))
+
+    def _first_variances(self) -> Tensor:
+        widths = [1, _WAVE_PRIOR] * 3 + [1, 1]
+        return torch.tensor(widths, dtype=torch.float64, device=self.center.device).square()
+
+    def calibrate(self, clips: Clips) -> None:
+        super().calibrate(clips)
+        self.usual_state.copy_(self._describe(clips.table.observations(clips.rows)).mean(0))
+
+    def _describe(self, observations: Tensor) -> Tensor:
+        standard = (observations - self.center) / self.spread
+        waves = torch.addmm(self.phases, standard, self.frequencies).cos_() * (
+            4 / math.sqrt(_WAVES)
+        )
+        # Sizes are taken from 0, which usually means something: at rest, upright, on target.
+        return torch.cat([standard, observations.abs() / self.spread, waves], dim=1)
+
+    def features(self, steps: Transitions) -> Tensor:
+        before, after = self._describe(steps.observations), self._describe(steps.next_observations)
+        parts = [
+            after - before,
+            steps.terminal * after,
+            (after - self.usual_state) / _TYPICAL_STEPS,
+            steps.terminal * _CONSTANT_SIZE,
+            steps.actions * (_CONSTANT_SIZE / _TYPICAL_STEPS),
+        ]
+        return torch.cat(parts, dim=1)
+
+    def step_scores(self, table: Table, rows: Tensor) -> Tensor:
+        chunks = (self.features(Transitions.at(table, part)) for part in rows.split(_CHUNK_ROWS))
+        return torch.cat([self.members @ chunk.T for chunk in chunks], dim=1)
+
+    def fit(self, rankings: Rankings, rng: np.random.Generator) -> None:
+        clips = rankings.clips
+        sums = [
+            sum(
+                self.features(Transitions.at(clips.table, part)).sum(0)
+                for part in rows.split(_CHUNK_ROWS)
+            )
+            for rows in clips.rows.split(clips.lengths.tolist())
+        ]
+        features = torch.stack(sums).double()[rankings.clip_numbers]  # type: ignore[arg-type]
+        features -= features.mean(dim=1, keepdim=True)
+        self.mode.zero_()
+        for _ in range(_EVIDENCE_ROUNDS):
+            precisions = 1 / self.variances[self.groups]
+            for _ in range(_NEWTON_STEPS):
+                root = self._newton_step(features, rankings, precisions)
+            determined = 1 - precisions * torch.cholesky_inverse(root).diagonal()
+            in_group = torch.nn.functional.one_hot(self.groups).double()
+            # The first guess counts as one observation, so that few rankings can't collapse a group.
+            self.variances.copy_(
+                (self.mode.square() @ in_group + self._first_variances())
+                / (determined @ in_group + 1)
+            )
+        noise = torch.from_numpy(rng.standard_normal((len(self.mode), _MEMBERS // 2))).to(root)
+        offsets = torch.linalg.solve_triangular(root.T, noise, upper=True).T
+        self.members.copy_(self.mode + torch.cat([offsets, -offsets]))
+
+    def _newton_step(self, features: Tensor, rankings: Rankings, precisions: Tensor) -> Tensor:
+        """Improve the mode. Returns the Cholesky factor of the posterior's precision."""
+
+        def objective(weights: Tensor) -> Tensor:
+            losses = listwise_loss(features @ weights, rankings.ranks, self.config.label_noise)
+            return (rankings.weights * losses).sum() + (precisions * weights.square()).sum() / 2
+
+        weights = self.mode.clone().requires_grad_()
+        value = objective(weights)
+        (gradient,) = torch.autograd.grad(value, weights)
+        log_chances, choice_weights = choices(features @ self.mode, rankings.ranks)
+        chances = log_chances.exp()
+        weighted = chances * (choice_weights * rankings.weights[:, None])[..., None]
+        fisher = torch.diag_embed(weighted.sum(1)) - weighted.mT @ chances
+        curvature = features.flatten(0, 1).T @ (fisher @ features).flatten(0, 1)
+        root = torch.linalg.cholesky(curvature + precisions.diag())
+        direction = torch.cholesky_solve(gradient[:, None], root)[:, 0]
+        for halvings in range(20):
+            if objective(candidate := self.mode - direction / 2**halvings) < value:
+                self.mode.copy_(candidate)
+                break
+        return root

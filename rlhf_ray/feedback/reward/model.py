@@ -1,0 +1,97 @@
+"""What all reward models share."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlhf_ray.config import Config
+from rlhf_ray.dqn.scaling import observation_statistics
+from rlhf_ray.dqn.table import Table
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.feedback.reward.rankings import Clips, Rankings
+
+# The mean size of a step's learned reward. It is never shifted: where episodes can end early,
+# a constant would teach survival or haste.
+REWARD_SIZE = 0.2
+RUNE_DECAY = 1e-5
+
+
+class Transitions(NamedTuple):
+    """All that a reward model may see of a step. The env's reward is not part of it."""
+
+    observations: Tensor
+    next_observations: Tensor
+    actions: Tensor  # one-hot
+    terminal: Tensor  # a column of 0 and 1
+
+    @classmethod
+    def at(cls, table: Table, rows: Tensor) -> "Transitions":
+        following = table.after[rows]
+        numbers = torch.arange(table.spaces.action_count, device=rows.device)
+        return cls(
+            table.observations(rows),
+            table.observations(following),
+            (table.actions[rows, None] == numbers).float(),
+            table.terminal[following, None].float(),
+        )
+
+
+class RewardModel(nn.Module, ABC):
+    """An ensemble that scores steps. A clip's score is the sum of its steps'."""
+
+    center: Tensor
+    spread: Tensor
+    scale: Tensor
+
+    def __init__(self, config: Config, spaces: Spaces) -> None:
+        super().__init__()
+        self.config, self.spaces = config, spaces
+        width = 0 if spaces.is_image else spaces.shape[0]
+        self.register_buffer("center", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("scale", torch.zeros(()))
+
+    @abstractmethod
+    def step_scores(self, table: Table, rows: Tensor) -> Tensor:
+        """A row for each member and a column for each step. `rows` are in order of play."""
+
+    @abstractmethod
+    def fit(self, rankings: Rankings, rng: np.random.Generator) -> None: ...
+
+    def calibrate(self, clips: Clips) -> None:
+        """Fit the input scaling, once, before the first fit."""
+        if not self.spaces.is_image:
+            center, spread, is_flag = observation_statistics(clips.table.observations(clips.rows))
+            self.center.copy_(center)
+            self.spread.copy_(torch.where(is_flag, 0.5, spread))
+
+    @torch.no_grad()
+    def normalise(self, clips: Clips) -> None:
+        """Give the rewards of these clips the usual size."""
+        size = self._balanced(self.step_scores(clips.table, clips.rows)).mean(0).abs().mean()
+        self.scale.copy_(torch.where(size > 0, REWARD_SIZE / size, 0))
+
+    def _balanced(self, scores: Tensor) -> Tensor:
+        """Members' scores on one scale."""
+        return scores
+
+    @torch.no_grad()
+    def clip_scores(self, clips: Clips) -> Tensor:
+        """A row for each member, in log odds."""
+        return clips.sums(self.step_scores(clips.table, clips.rows))
+
+    @torch.no_grad()
+    def member_rewards(self, table: Table, rows: Tensor) -> Tensor:
+        return self._balanced(self.step_scores(table, rows)) * self.scale
+
+    def rewards(self, table: Table, rows: Tensor, online_steps: int) -> Tensor:
+        """The members' mean, plus RUNE's bonus (Liang et al. 2022): beta_0 (1 - rho)^t x std."""
+        members = self.member_rewards(table, rows)
+        rewards = members.mean(0)
+        if self.config.rune:
+            beta = self.config.rune * (1 - RUNE_DECAY) ** online_steps
+            rewards += beta * members.std(0, correction=0)
+        return rewards

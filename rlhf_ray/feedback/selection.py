@@ -1,0 +1,113 @@
+"""Which episodes to ask about."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import expit
+
+from rlhf_ray.config import Config
+from rlhf_ray.episode import Episode
+
+_RECENT = 25
+_ARCHIVED = 100
+_EARLY = 20
+_DEMONSTRATIONS_OFFERED = 3  # once the agent has enough episodes of its own
+_PROPOSALS = 300
+
+
+@dataclass
+class EpisodePool:
+    """A bounded choice of the episodes played so far."""
+
+    demonstrations: list[Episode] = field(default_factory=list)
+    recent: list[Episode] = field(default_factory=list)
+    archive: list[Episode] = field(default_factory=list)  # a uniform sample of all
+    early: list[Episode] = field(default_factory=list)
+    seen: int = 0
+
+    def add_demonstrations(self, episodes: Sequence[Episode], config: Config) -> None:
+        picks = config.rng("pool").permutation(len(episodes))[:_ARCHIVED]
+        self.demonstrations = [episodes[i] for i in picks]
+
+    def add(self, episode: Episode, config: Config) -> None:
+        self.seen += 1
+        self.recent = [*self.recent, episode][-_RECENT:]
+        if config.prefer_demos and len(self.early) < _EARLY:
+            self.early.append(episode)
+        if config.query_selection == "uniform" or config.surf:
+            slot = int(config.rng("pool", self.seen).integers(self.seen))
+            if len(self.archive) < _ARCHIVED:
+                self.archive.append(episode)
+            elif slot < _ARCHIVED:
+                self.archive[slot] = episode
+
+    def candidates(self, selection: str, rng: np.random.Generator) -> list[Episode]:
+        if selection == "uniform":
+            return self.archive + self.demonstrations
+        wanted = max(_DEMONSTRATIONS_OFFERED, 2 * (_RECENT - len(self.recent)))
+        picks = rng.permutation(len(self.demonstrations))[:wanted]
+        return self.recent + [self.demonstrations[i] for i in picks]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Part of an episode. Filming it takes the whole."""
+
+    episode: Episode
+    start: int
+    stop: int
+
+    @property
+    def clip(self) -> Episode:
+        return self.episode.clip(self.start, self.stop)
+
+
+def excerpts(
+    episodes: Sequence[Episode], steps: int | None, rng: np.random.Generator
+) -> list[Excerpt]:
+    """Whole episodes, or a few clips of each. Starts and endings come up more than their share."""
+    found = []
+    for episode in episodes:
+        length = min(steps or len(episode), len(episode))
+        starts = rng.integers(-length // 2, len(episode), size=3).clip(0, len(episode) - length)
+        found += [Excerpt(episode, start, start + length) for start in sorted(set(starts.tolist()))]
+    return found
+
+
+def disagreement(scores: np.ndarray) -> np.ndarray:
+    """The members' variance in P(i beats j), summed over pairs. `scores` is members x ... x clips."""
+    return expit(scores[..., :, None] - scores[..., None, :]).var(axis=0).sum(axis=(-1, -2)) / 2
+
+
+def choose_queries(
+    clips: Sequence[Episode],
+    scores: np.ndarray | None,
+    asked: Iterable[Sequence[Episode]],
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+) -> list[list[int]]:
+    """`shape` is queries x clips. With members' `scores`, the sets they most disagree on.
+
+    A set that was asked before comes last, and the queries share as few clips as they can.
+    """
+    count, size = shape
+    marks = [_mark(clip) for clip in clips]
+    used = {frozenset(map(_mark, query)) for query in asked}
+    uses, chosen = np.zeros(len(clips)), []
+    for _ in range(count):
+        proposals = (rng.random((_PROPOSALS, len(clips))) + uses / 2).argsort(axis=1)[:, :size]
+        if scores is not None:
+            proposals = proposals[np.argsort(-disagreement(scores[:, proposals]), kind="stable")]
+        is_new = (frozenset(marks[i] for i in proposal) not in used for proposal in proposals)
+        best = next((p for p, new in zip(proposals, is_new, strict=True) if new), proposals[0])
+        used.add(frozenset(marks[i] for i in best))
+        uses[best] += 1
+        chosen.append(best.tolist())
+    return chosen
+
+
+def _mark(clip: Episode) -> int:
+    """The same for a clip and its stored copy."""
+    return zlib.crc32(clip.actions.tobytes() + clip.observations[0].tobytes())

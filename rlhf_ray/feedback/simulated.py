@@ -1,0 +1,153 @@
+"""Simulated teachers: those of B-Pref (Lee et al. 2021) extended to K clips, and users' own."""
+
+import math
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from rlhf_ray.config import Config
+from rlhf_ray.envs.build import import_object
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError, one_line
+from rlhf_ray.feedback.query import Answer, Query, places
+from rlhf_ray.feedback.store import Store
+
+MISTAKE_CHANCE = 0.1
+MYOPIC_DISCOUNT = 0.9
+THRESHOLD_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """What a simulated teacher judges."""
+
+    clips: Sequence[Episode]
+    rng: np.random.Generator
+    # Recent mean episode return x clip length / episode limit: a clip's share of a usual return.
+    usual_return: float = 0.0
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.array([clip.total_reward for clip in self.clips])
+
+
+# A rule scores the clips, higher for better, or gives None for "can't tell".
+Rule = Callable[[Viewing], np.ndarray | None]
+
+
+def stochastic(viewing: Viewing) -> np.ndarray:
+    """Gumbel noise gives Plackett-Luce rankings: for two clips, P(A) = sigmoid(R_A - R_B)."""
+    return viewing.returns + viewing.rng.gumbel(size=len(viewing.clips))
+
+
+def mistake(viewing: Viewing) -> np.ndarray:
+    """The oracle's order, with each neighbouring pair in turn swapped one time in ten."""
+    scores = viewing.returns
+    order = np.argsort(-scores, kind="stable")
+    for place in np.flatnonzero(viewing.rng.random(len(order) - 1) < MISTAKE_CHANCE):
+        pair = order[place : place + 2].copy()
+        scores[pair], order[place : place + 2] = scores[pair[::-1]], pair[::-1]
+    return scores
+
+
+def skip(viewing: Viewing) -> np.ndarray | None:
+    """No answer when even the best clip falls short of the usual by nine tenths of its size.
+
+    For a positive usual return that is B-Pref's threshold, a tenth of it.
+    """
+    usual = viewing.usual_return
+    threshold = usual - (1 - THRESHOLD_SHARE) * abs(usual)
+    return viewing.returns if viewing.returns.max() >= threshold else None
+
+
+def equal(viewing: Viewing) -> np.ndarray:
+    """A clip ties with the best of its group if it is within a tenth of the usual return's size."""
+    scores, leader = viewing.returns, math.inf
+    for clip in np.argsort(-scores):
+        if leader - scores[clip] >= THRESHOLD_SHARE * abs(viewing.usual_return):
+            leader = scores[clip]
+        scores[clip] = leader
+    return scores
+
+
+def myopic(viewing: Viewing) -> np.ndarray:
+    """Step t of H weighs 0.9^(H-1-t)."""
+    return np.array([c.rewards @ MYOPIC_DISCOUNT ** np.arange(len(c))[::-1] for c in viewing.clips])
+
+
+RULES: dict[str, Rule] = {
+    "oracle": lambda viewing: viewing.returns,
+    "stochastic": stochastic,
+    "mistake": mistake,
+    "skip": skip,
+    "equal": equal,
+    "myopic": myopic,
+    "random": lambda viewing: viewing.rng.random(len(viewing.clips)),
+}
+
+
+def find_rule(name: str) -> Rule:
+    if name in RULES:
+        return RULES[name]
+    if ":" not in name:
+        raise UserError(
+            f"There is no teacher {name!r}: choose human, {', '.join(RULES)} or module:function."
+        )
+    function = import_object(name)
+
+    def score(clip: Episode) -> float:
+        try:
+            value = function(clip)
+        except Exception as error:
+            raise UserError(
+                f"The teacher {name} raised {type(error).__name__}: {one_line(error)}. Fix it, then resume."
+            ) from error
+        if not isinstance(value, Real | np.bool_) or not math.isfinite(value):
+            raise UserError(
+                f"The teacher {name} returned {value!r:.60}: it must return a finite number."
+            )
+        return float(value)
+
+    return lambda viewing: np.array([score(clip) for clip in viewing.clips])
+
+
+class SimulatedTeacher:
+    """Answers by a rule, and keeps its queries and answers as people's are kept."""
+
+    watches_videos = False
+
+    def __init__(self, config: Config, store: Store, episode_limit: int) -> None:
+        self._config, self._store, self._episode_limit = config, store, episode_limit
+        # A run that asks people nothing may still hold their earlier answers.
+        self._rule = None if config.teacher == "human" else find_rule(config.teacher)
+        self._delays = config.rng("teacher delay")
+        self.recent_return = 0.0  # training keeps this up to date
+
+    def ask(self, query: Query, videos: Sequence[bytes]) -> None:
+        self._store.add_query(query)
+
+    def queries(self, known: Collection[str]) -> list[Query]:
+        return self._store.queries(known)
+
+    def answers(self) -> list[Answer]:
+        return self._store.answers()
+
+    def open_queries(self) -> list[str]:
+        """Each look is the teacher's chance to answer."""
+        if self._rule is None:
+            return []
+        chance = 1 / (1 + self._config.teacher_delay)
+        due = {key for key in self._store.open_queries(1) if self._delays.random() < chance}
+        for query in self._store.queries(known=set(self._store.keys()) - due) if due else ():
+            self._store.add_answer(self._judge(query, self._rule))
+        return self._store.open_queries(1)
+
+    def _judge(self, query: Query, rule: Rule) -> Answer:
+        share = np.mean([len(clip) for clip in query.clips]) / self._episode_limit
+        rng = self._config.rng("teacher", zlib.crc32(query.key.encode()))
+        scores = rule(Viewing(query.clips, rng, float(self.recent_return * share)))
+        ranks = None if scores is None else places(scores)
+        return Answer(query.key, f"simulated {self._config.teacher}", ranks)

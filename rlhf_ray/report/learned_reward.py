@@ -1,0 +1,74 @@
+"""A picture of what was learned: predicted reward over time, beside an episode."""
+
+import io
+from contextlib import closing, suppress
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rlhf_ray.config import Config
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.lockstep import evaluation_seeds
+from rlhf_ray.envs.play import Playthrough, play_episode
+from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.reward.model import RewardModel
+from rlhf_ray.feedback.reward.rankings import Clips
+from rlhf_ray.policy import Policy
+from rlhf_ray.run_folder import Run, write_atomically
+
+_PICTURES = 6
+
+
+def draw_learned_reward(run: Run, config: Config, policy: Policy, model: RewardModel) -> None:
+    episode, frames = _play(config, policy)
+    clips = Clips([episode], policy.spaces, model.scale.device)
+    members = model.member_rewards(clips.table, clips.rows).cpu().numpy()
+    figure = Figure(figsize=(10, 6 if frames else 4.5), layout="constrained")
+    grid = figure.add_gridspec(3, _PICTURES, height_ratios=[1 if frames else 0.01, 1.5, 1.5])
+    per_step = figure.add_subplot(grid[1, :])
+    running = figure.add_subplot(grid[2, :], sharex=per_step)
+    steps = np.arange(1, len(episode) + 1)
+    for axes, values, label in (
+        (per_step, members, "predicted reward"),
+        (running, members.cumsum(axis=1), "its sum so far"),
+    ):
+        mean, spread = values.mean(axis=0), values.std(axis=0)
+        axes.fill_between(steps, mean - spread, mean + spread, alpha=0.25, linewidth=0)
+        axes.plot(steps, mean, linewidth=1.2)
+        axes.axhline(0, color="0.6", linewidth=0.6)
+        axes.set_ylabel(label)
+        axes.spines[["top", "right"]].set_visible(False)
+    running.set_xlabel("step (the band is the ensemble's standard deviation)")
+    for column, (step, frame) in enumerate(frames):
+        picture = figure.add_subplot(grid[0, column])
+        picture.imshow(frame)
+        picture.set_title(f"step {step}", fontsize=9)
+        picture.set_axis_off()
+        for axes in (per_step, running):
+            axes.axvline(step, color="0.8", linewidth=0.6, zorder=0)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    write_atomically(run.path / "learned_reward.png", image.getvalue())
+
+
+def _play(config: Config, policy: Policy) -> tuple[Episode, list[tuple[int, np.ndarray]]]:
+    """The episode of the run's video, and evenly spaced frames if the env draws any."""
+    frames: list[tuple[int, np.ndarray]] = []
+    stride = 1
+
+    def watch(play: Playthrough) -> None:
+        nonlocal frames, stride
+        if len(play.actions) % stride == 0 or play.over:
+            with suppress(Exception):
+                frames.append((len(play.actions), play.env.render()))
+        if len(frames) > 4 * _PICTURES and not play.over:  # its length isn't known in advance
+            frames, stride = frames[::2], 2 * stride
+
+    with closing(Env(config, render=True)) as env:
+        episode = play_episode(
+            env, policy.choose, evaluation_seeds(config, "eval", 0, 1)[0], watch=watch
+        )
+    picks = (
+        np.unique(np.linspace(0, len(frames) - 1, _PICTURES).round().astype(int)) if frames else []
+    )
+    return episode, [frames[i] for i in picks]

@@ -1,0 +1,135 @@
+"""The run's settings as an RLlib AlgorithmConfig."""
+
+import os
+from functools import partial
+from typing import Any, Self
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.env_context import EnvContext
+from ray.tune.registry import ENV_CREATOR, _global_registry
+
+from rlhf_ray.cluster import NO_GPU, default_runner_count, has_gpu
+from rlhf_ray.config import Config
+from rlhf_ray.dqn.network import Architecture
+from rlhf_ray.envs.build import Env, EnvSource, find_env
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.errors import UserError
+from rlhf_ray.training.learner import DQNLearner
+from rlhf_ray.training.module import QModule
+from rlhf_ray.training.runner import DQNEnvRunner
+
+# Settings that RLlib's own builder methods set, and their attributes there.
+_RLLIB_NAMES = {
+    "env_kwargs": "env_config",
+    "gamma": "gamma",
+    "learning_rate": "lr",
+    "batch_size": "_train_batch_size_per_learner",
+    "num_env_runners": "num_env_runners",
+    "num_learners": "num_learners",
+    "seed": "seed",
+}
+
+
+class RLHFDQNConfig(AlgorithmConfig):
+    """`.training()` takes any setting of `rlhf_ray.Config`. With none, there is no feedback."""
+
+    def __init__(self, settings: Config | None = None, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class)
+        self.env_runner_cls = DQNEnvRunner
+        self.create_env_on_local_worker = True
+        self.validate_env_runners_after_construction = False
+        self.min_time_s_per_iteration = None
+        self.log_sys_usage = False
+        # Weights travel with each call, so RLlib has nothing to keep in step.
+        self._dont_auto_sync_env_runner_states = True
+        self.merge_env_runner_states = self.broadcast_env_runner_states = False
+        self.settings: Config
+        self.spaces: Spaces
+        self.env_source: EnvSource
+        self._adopt(settings or Config(feedback="none", teacher="oracle", stop_when_solved=False))
+
+    def training(self, **values: Any) -> Self:
+        ours = {name: values.pop(name) for name in list(values) if name in Config.model_fields}
+        if "preset" in values:
+            ours = Config(preset=values.pop("preset")).model_dump(exclude_unset=True) | ours
+        if unknown := values.keys() - {"lr", "train_batch_size_per_learner"}:
+            Config(**dict.fromkeys(unknown))  # raises, naming the nearest setting
+        super().training(**values)
+        if ours:
+            env = self.env
+            self._adopt(self._current().replace(**ours))
+            if not isinstance(env, str):
+                self.env = env
+        return self
+
+    def build_algo(self, *args: Any, **kwargs: Any) -> Any:
+        from rlhf_ray.training.algorithm import RLHFDQN
+
+        self.algo_class = self.algo_class or RLHFDQN
+        return super().build_algo(*args, **kwargs)
+
+    def resolve(self) -> None:
+        """Fold in what RLlib's builder methods set, find the env, and fit the machine."""
+        self.settings = settings = self._current()
+        is_registered = isinstance(self.env, str) and _global_registry.contains(
+            ENV_CREATOR, self.env
+        )
+        if is_registered or not isinstance(self.env, str):
+            creator = _global_registry.get(ENV_CREATOR, self.env) if is_registered else self.env
+            self.env_source = partial(_from_rllib_creator, creator)
+        else:
+            self.env_source = find_env(settings.env)
+        env = self.make_env()
+        self.spaces = env.spaces
+        env.close()
+        if settings.device == "cpu":
+            self.num_gpus_per_learner = 0
+        elif has_gpu(in_this_process=settings.num_learners == 0):
+            self.num_gpus_per_learner = self.num_gpus_per_learner or settings.gpus_per_learner
+        elif settings.device == "cuda" or self.num_gpus_per_learner:
+            raise UserError(NO_GPU)
+
+    def _validate_new_api_stack_settings(self) -> None:
+        """RLlib's checks are of settings that aren't used here, and announce the stack each time."""
+
+    def make_env(self, render: bool = False) -> Env:
+        return Env(self.settings, render=render, source=self.env_source)
+
+    @property
+    def is_offline(self) -> bool:
+        return False  # RLlib's own offline pipeline can't read JsonWriter's default output
+
+    def get_default_learner_class(self) -> type:
+        return DQNLearner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        architecture = Architecture.of(self.settings, self.spaces)
+        return RLModuleSpec(
+            module_class=QModule,
+            observation_space=self.spaces.observation,
+            action_space=self.spaces.action,
+            model_config={"architecture": architecture.to_json(), "seed": self.settings.seed},
+        )
+
+    def _adopt(self, settings: Config) -> None:
+        if settings.num_env_runners is None:
+            settings = settings.replace(num_env_runners=default_runner_count())
+        self.settings, self.env, self.input_ = settings, settings.env, settings.demos or "sampler"
+        for name, attribute in _RLLIB_NAMES.items():
+            setattr(self, attribute, getattr(settings, name))
+
+    def _current(self) -> Config:
+        values = {name: getattr(self, attribute) for name, attribute in _RLLIB_NAMES.items()}
+        sources = self.input_ if isinstance(self.input_, list) else [self.input_]
+        if len(sources) != 1:
+            raise UserError("offline_data takes one input: give a folder or a glob for many files.")
+        values["demos"] = None if sources == ["sampler"] else os.fspath(sources[0])
+        values["env"] = self.env if isinstance(self.env, str) else self.env.__name__
+        if self.num_envs_per_env_runner > 1:
+            values["num_envs"] = self.num_envs_per_env_runner * max(1, self.num_env_runners)
+        return self.settings.replace(**values)
+
+
+def _from_rllib_creator(creator: Any, **env_config: Any) -> Any:
+    return creator(EnvContext(env_config, worker_index=0))

@@ -1,0 +1,82 @@
+"""Keeps an algorithm's checkpoints and snapshots in its run folder, within the retention settings."""
+
+import logging
+import shutil
+import time
+from pathlib import Path
+
+from rlhf_ray.errors import UserError
+from rlhf_ray.run_folder import Run
+from rlhf_ray.training.algorithm import RLHFDQN
+from rlhf_ray.training.checkpoint import DamagedCheckpoint
+from rlhf_ray.training.progress import Snapshot
+
+_CHECKPOINT_TIME_SHARE = 0.04
+
+logger = logging.getLogger(__name__)
+
+
+class Archive:
+    def __init__(self, run: Run, algorithm: RLHFDQN) -> None:
+        self._run, self._algorithm, self._config = run, algorithm, algorithm.settings
+        self._saved_at, self._last_cost = time.monotonic(), 0.0
+        self.seconds_saving = 0.0
+
+    def is_checkpoint_due(self, *, is_pausing: bool = False) -> bool:
+        gap = self._last_cost / _CHECKPOINT_TIME_SHARE
+        if not is_pausing:
+            gap = max(gap, self._config.checkpoint_seconds)
+        return time.monotonic() >= self._saved_at + gap
+
+    def save_checkpoint(self) -> bool:
+        """False if it couldn't be written, in which case the earlier ones still stand."""
+        started, existing = time.monotonic(), self._run.checkpoints()
+        folder = self._run.path / "checkpoints"
+        partial = folder / "partial"
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            self._algorithm.save_checkpoint(partial)
+            partial.rename(folder / f"{int(existing[-1].name) + 1 if existing else 0:06d}")
+        except OSError as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            logger.warning(
+                "Can't write a checkpoint (%s). The last good one stands.", error.strerror
+            )
+            return False
+        else:
+            for old in self._run.checkpoints()[: -self._config.keep_checkpoints]:
+                shutil.rmtree(old)
+            return True
+        finally:
+            self._saved_at = time.monotonic()
+            self._last_cost = self._saved_at - started
+            self.seconds_saving += self._last_cost
+
+    def load_checkpoint(self) -> None:
+        """Go back to the newest whole checkpoint."""
+        checkpoints, damaged = self._run.checkpoints(), []
+        for folder in reversed(checkpoints):
+            try:
+                self._algorithm.load_checkpoint(folder)
+                break
+            except DamagedCheckpoint as error:
+                logger.warning("%s Trying the checkpoint before it.", error)
+                damaged.append(folder)
+        else:
+            raise UserError(
+                f"No checkpoint in {self._run.path} is whole: keep its answers by starting anew "
+                f"with --labels-from {self._run.path}."
+            )
+        for folder in damaged:  # or they would push good ones out of retention
+            shutil.rmtree(folder)
+        env_steps = self._algorithm.loop.progress.env_steps
+        self._remove([path for path in self._run.snapshots() if int(path.stem) > env_steps])
+
+    def save_snapshot(self, snapshot: Snapshot) -> None:
+        self._algorithm.policy(snapshot).save(self._run.snapshot_path(snapshot.env_steps))
+        self._remove(self._run.snapshots()[: -self._config.keep_snapshots])
+
+    @staticmethod
+    def _remove(paths: list[Path]) -> None:
+        for path in paths:
+            path.unlink()

@@ -1,0 +1,79 @@
+"""A checkpoint's files: safetensors for arrays, and JSON for the rest, with checksums."""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError
+from rlhf_ray.run_folder import check_version, write_atomically
+
+FORMAT_VERSION = 1
+_INDEX = "checkpoint.json"
+_EPISODE_ARRAYS = ("observations", "actions", "rewards")
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+class CheckpointWriter:
+    """The index is written last, so a checkpoint without one is known to be torn."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _INDEX).unlink(missing_ok=True)
+        self._folder = folder
+        self._checksums: dict[str, int] = {}
+        self.values: dict[str, Any] = {}
+
+    def add_arrays(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        content = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
+        write_atomically(self._folder / f"{name}.safetensors", content)
+        self._checksums[name] = zlib.crc32(content)
+
+    def add_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
+        arrays = {
+            f"{i}.{k}": getattr(e, k) for i, e in enumerate(episodes) for k in _EPISODE_ARRAYS
+        }
+        self.add_arrays(name, arrays)
+        self.values[name] = [[e.terminated, e.truncated, e.seed, e.epsilon] for e in episodes]
+
+    def finish(self) -> None:
+        index = {"version": FORMAT_VERSION, "checksums": self._checksums, "values": self.values}
+        write_atomically(self._folder / _INDEX, json.dumps(index, indent=1).encode())
+
+
+class CheckpointReader:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        try:
+            index = json.loads((folder / _INDEX).read_bytes())
+            check_version(index["version"], FORMAT_VERSION, folder)
+            self._checksums: dict[str, int] = index["checksums"]
+            self.values: dict[str, Any] = index["values"]
+        except (OSError, ValueError, KeyError):
+            raise DamagedCheckpoint(f"{folder} is incomplete: it has no whole {_INDEX}.") from None
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        path = self._folder / f"{name}.safetensors"
+        content = path.read_bytes() if path.exists() else b""
+        if zlib.crc32(content) != self._checksums[name]:
+            raise DamagedCheckpoint(f"{path} is damaged.")
+        return safetensors.numpy.load(content)
+
+    def numbered(self, prefix: str) -> Iterator[dict[str, np.ndarray]]:
+        """The arrays whose names start so, in the order written."""
+        return (self.arrays(name) for name in self._checksums if name.startswith(prefix))
+
+    def episodes(self, name: str) -> list[Episode]:
+        arrays = self.arrays(name)
+        return [
+            Episode(*(arrays[f"{i}.{k}"] for k in _EPISODE_ARRAYS), *rest)  # type: ignore[call-arg]
+            for i, rest in enumerate(self.values[name])
+        ]

@@ -1,0 +1,140 @@
+"""The Learner: it holds the replay, and makes many updates in one call."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+
+from rlhf_ray.dqn.network import Weights, get_weights, set_weights
+from rlhf_ray.dqn.replay import Replay
+from rlhf_ray.dqn.scaling import fit_scaling
+from rlhf_ray.dqn.table import Segment, Table, segments_in
+from rlhf_ray.dqn.trainer import Trainer
+from rlhf_ray.feedback.reward.build import build_reward_model
+from rlhf_ray.feedback.reward.model import RewardModel
+
+Arrays = dict[str, np.ndarray]
+
+_RELABEL_ROWS = 2**17
+
+
+class DQNLearner(TorchLearner):
+    """With several, each holds a shard of the online steps, and their gradients are averaged."""
+
+    def build(self) -> None:
+        super().build()
+        self._settings = self.config.settings
+        network = self.module[DEFAULT_MODULE_ID].network
+        self.replay = Replay(self._settings, self.config.spaces, self._device)
+        self.trainer = Trainer(self._settings, network, self.replay, self._learner_index)
+        self._parts: Sequence[torch.Tensor] = ()
+        self._reward_model: RewardModel | None = None
+        self._online_steps = 0  # of the whole run, for RUNE's schedule
+
+    def configure_optimizers(self) -> None:
+        """The trainer has its own."""
+
+    def _make_modules_ddp_if_necessary(self) -> None:
+        """The trainer averages one flat gradient over RLlib's process group instead."""
+
+    def compute_loss_for_module(self, **kwargs: Any) -> torch.Tensor:
+        raise NotImplementedError("This learner draws batches from its own replay: call learn().")
+
+    def add_demonstrations(self, segments: Sequence[Segment]) -> None:
+        self.replay.add_demonstrations(segments)
+
+    def add_ranked(self, clips: Mapping[str, Sequence[Segment]]) -> None:
+        first_new = self.replay.offline.steps_written
+        self.replay.add_ranked(clips)
+        self._relabel(self.replay.offline, first_new)
+
+    def set_bonuses(self, bonuses: Mapping[str, np.ndarray]) -> None:
+        self.replay.set_bonuses(bonuses)
+
+    def set_reward_model(self, weights: Weights, online_steps: int) -> None:
+        """Relabel the whole replay."""
+        model = self._reward_model or build_reward_model(
+            self._settings, self.config.spaces, self._device
+        )
+        set_weights(model, weights)
+        self._reward_model, self._online_steps = model, online_steps
+        self._relabel_all()
+
+    def _relabel_all(self) -> None:
+        self._relabel(self.replay.online, 0)
+        self._relabel(self.replay.offline, 0)
+
+    def _relabel(self, table: Table, first_step: int) -> None:
+        if self._reward_model and table.steps_written > first_step:
+            for rows in table.rows_since(first_step).split(_RELABEL_ROWS):
+                rewards = self._reward_model.rewards(table, rows, self._online_steps)
+                # Learned rewards have their size already, and replay holds rewards unscaled.
+                table.feedback_rewards[rows] = rewards / self.trainer.reward_scale
+
+    def count_offline_steps(self) -> int:
+        return len(self.replay.offline)
+
+    def add_online(self, segments: Sequence[Segment], online_steps: int = 0) -> int:
+        """Returns how many online steps this learner now holds."""
+        first_new, self._online_steps = self.replay.online.steps_written, online_steps
+        self.replay.online.add(segments)
+        self._relabel(self.replay.online, first_new)
+        return len(self.replay.online)
+
+    def fit_scaling(self) -> Arrays:
+        replay = self.replay
+        table = replay.offline if replay.demo_steps or not replay.online else replay.online
+        return fit_scaling(self._settings, table)
+
+    def set_scaling(self, scaling: Arrays) -> None:
+        self.trainer.set_scaling(scaling)
+        self._relabel_all()
+
+    def restart_averages(self) -> None:
+        self.trainer.restart_averages()
+
+    def learn(self, updates: int, offline: bool, penalty_share: float) -> dict[str, float]:
+        with _denormals_flushed():
+            metrics = self.trainer.update(updates, offline=offline, penalty_share=penalty_share)
+        self._weights_seq_no += 1
+        return metrics
+
+    def acting_weights(self) -> Weights:
+        return get_weights(self.trainer.network)
+
+    def policy_weights(self) -> Weights:
+        return get_weights(self.trainer.average)
+
+    def shared_state(self) -> tuple[Arrays, Arrays, dict]:
+        """What all learners have alike: the trainer, the offline steps and their layout."""
+        return self.trainer.get_state(), *self.replay.offline_state()
+
+    def set_shared_state(self, trainer: Arrays, offline: Arrays, layout: dict) -> None:
+        self.trainer.set_state(trainer)
+        self.replay.restore(offline, layout)
+        self._reward_model = None
+        self._weights_seq_no += 1
+
+    def count_online_parts(self) -> int:
+        self._parts = self.replay.online_parts()
+        return len(self._parts)
+
+    def online_part(self, index: int) -> Arrays:
+        return self.replay.online.export(self._parts[index])
+
+    def add_online_part(self, part: Arrays) -> int:
+        return self.add_online(list(segments_in(part, self.config.spaces.history)))
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Decayed optimiser state is otherwise very slow on CPUs. Envs must keep exact arithmetic."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

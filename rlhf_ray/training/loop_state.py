@@ -1,0 +1,74 @@
+"""What a checkpoint holds of the loop. None of it depends on the number of learners or runners."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from rlhf_ray.dqn.network import get_weights, set_weights
+from rlhf_ray.training.checkpoint import CheckpointReader, CheckpointWriter
+from rlhf_ray.training.loop import Loop
+from rlhf_ray.training.progress import Snapshot
+
+_POOL_PARTS = ("demonstrations", "recent", "archive", "early")
+
+
+def save_loop(loop: Loop, folder: Path) -> None:
+    writer = CheckpointWriter(folder)
+    trainer, offline, layout = loop.learners.one("shared_state")
+    writer.add_arrays("trainer", trainer)
+    writer.add_arrays("offline", offline)
+    for number, part in enumerate(loop.learners.online_parts()):
+        writer.add_arrays(f"online-{number:05d}", part)
+
+    def snapshot(kept: Snapshot) -> int:
+        writer.add_arrays(f"snapshot-{kept.env_steps}", kept.weights)
+        return kept.env_steps
+
+    writer.values |= {
+        "settings": loop.config.model_dump(mode="json", exclude={"out"}),
+        "progress": asdict(loop.progress),
+        "offline_layout": layout,
+        "best": [[score, snapshot(kept)] for score, kept in loop.checks.best],
+        "finalists": [snapshot(kept) for kept in loop.finalists.snapshots]
+        if loop.finalists
+        else [],
+        "delivered": loop.delivered and snapshot(loop.delivered),
+    }
+    if loop.rewards:
+        writer.add_arrays("reward-model", get_weights(loop.rewards.model))
+        writer.values["episodes_seen"] = loop.rewards.pool.seen
+        for name in _POOL_PARTS:
+            writer.add_episodes(f"episodes-{name}", getattr(loop.rewards.pool, name))
+    writer.finish()
+
+
+def load_loop(loop: Loop, folder: Path) -> None:
+    """Fill a new loop from a checkpoint, then catch up with the answers given since."""
+    reader = CheckpointReader(folder)
+    values = reader.values
+    shared = (reader.arrays("trainer"), reader.arrays("offline"), values["offline_layout"])
+    loop.learners.restore(shared, reader.numbered("online-"))
+    vars(loop.progress).update(values["progress"])
+
+    def snapshot(env_steps: int) -> Snapshot:
+        return Snapshot(env_steps, reader.arrays(f"snapshot-{env_steps}"))
+
+    loop.checks.best = [(score, snapshot(env_steps)) for score, env_steps in values["best"]]
+    if loop.finalists:
+        loop.finalists.snapshots = [snapshot(env_steps) for env_steps in values["finalists"]]
+    if loop.rewards:
+        set_weights(loop.rewards.model, reader.arrays("reward-model"))
+        loop.rewards.pool.seen = values["episodes_seen"]
+        for name in _POOL_PARTS:
+            setattr(loop.rewards.pool, name, reader.episodes(f"episodes-{name}"))
+        if loop.rewards.is_fitted:
+            loop.rewards.broadcast()
+    loop.interventions.sync()
+
+    if values["delivered"] is None:
+        return
+    # A finished run goes on only if it has been given more steps or more answers.
+    has_new_answers = loop.progress.answers_applied > values["progress"]["answers_applied"]
+    if has_new_answers or loop.config.steps > values["settings"]["steps"]:
+        loop.progress.confirmed_at, loop.progress.final_returns = None, []
+    else:
+        loop.delivered = snapshot(values["delivered"])
