@@ -1,5 +1,6 @@
 """The SQLite file behind a run's feedback: its format, and safe access to it."""
 
+import json
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -107,6 +108,15 @@ class Database:
         )
         with self._lock:
             return self._connection.execute(sql, tuple(row.values())).rowcount == 1
+
+    def recall(self, name: str) -> Any:
+        """What the page last remembered under `name`, or None."""
+        rows = self.run("SELECT value FROM page WHERE name = ?", (name,))
+        return json.loads(rows[0][0]) if rows else None
+
+    def remember(self, name: str, value: Any) -> None:
+        if value != self.recall(name):
+            self.run("REPLACE INTO page VALUES (?, ?)", (name, json.dumps(value)))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ from rlhf_ray.feedback.query import Answer, Query
 AnswersPerQuery = int | Literal["everyone"]
 
 _ARRAYS = ("observations", "actions", "rewards")
+_FOR_PEOPLE = "NOT copied AND EXISTS (SELECT 1 FROM videos WHERE query = key)"
 _TOO_FEW_ANSWERS = "(SELECT count(*) FROM answers WHERE query = key) < ?"
 _AN_INVITED_LABELLER_IS_MISSING = """EXISTS (
     SELECT 1 FROM tokens WHERE role = 'invited' AND NOT revoked
@@ -77,16 +78,24 @@ class Store:
             for query, labeller, ranks, seconds, order in self.database.run(sql)
         ]
 
-    def open_queries(self, answers_per_query: AnswersPerQuery) -> list[str]:
+    def open_queries(
+        self, answers_per_query: AnswersPerQuery, *, filmed: bool = False
+    ) -> list[str]:
         """The keys of the queries that still lack answers, oldest first.
 
         "Can't tell" is an answer. "everyone" is all who are invited, and at least one person.
+        `filmed` leaves out queries without videos, which people can't answer.
         """
         lacking, needed = _TOO_FEW_ANSWERS, answers_per_query
         if answers_per_query == "everyone":
             lacking, needed = f"{lacking} OR {_AN_INVITED_LABELLER_IS_MISSING}", 1
-        sql = f"SELECT key FROM queries WHERE NOT copied AND ({lacking}) ORDER BY id"
+        askable = _FOR_PEOPLE if filmed else "NOT copied"
+        sql = f"SELECT key FROM queries WHERE {askable} AND ({lacking}) ORDER BY id"
         return [key for (key,) in self.database.run(sql, (needed,))]
+
+    def count_filmed(self) -> int:
+        """How many queries this run has made for people."""
+        return self.database.run(f"SELECT count(*) FROM queries WHERE {_FOR_PEOPLE}")[0][0]
 
     def copy_from(self, other_path: Path, key_prefix: str) -> None:
         """Take over another run's answered queries. They are never asked again here."""

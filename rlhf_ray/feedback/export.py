@@ -1,0 +1,84 @@
+"""Write a run's answers as JSON Lines or CSV."""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlhf_ray.errors import UserError
+from rlhf_ray.feedback.database import Database
+from rlhf_ray.run_folder import Run, write_atomically
+
+_ANSWER_COLUMNS = ("query", "step", "labeller", "answered_at", "seconds")
+_CLIP_COLUMNS = ("clip", "shown_as", "rank", "epsilon", "env_return", "steps")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def export_labels(run: Run, file: Path) -> int:
+    """Write every answer to `file`, in the format that its ending names. Returns how many."""
+    render = {".jsonl": _json_lines, ".json": _json_lines, ".csv": _csv}.get(file.suffix.lower())
+    if render is None:
+        raise UserError(f"Can't tell the format from {file}: end it in .jsonl or .csv.")
+    runs_own = (run.history_path, run.path / "run.json", run.path / "summary.json")
+    if file.resolve() in {path.resolve() for path in runs_own}:
+        raise UserError(f"{file} belongs to the run: choose another name.")
+    records = _records(run) if run.feedback_path.exists() else []
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, render(records).encode())
+    except OSError as error:
+        raise UserError(f"Can't write {file}: {error.strerror}. Choose another path.") from None
+    return len(records)
+
+
+def _records(run: Run) -> list[dict[str, Any]]:
+    with closing(Database(run.feedback_path)) as database:
+        answers = database.run(
+            f"SELECT ranks, display_order, {', '.join(_ANSWER_COLUMNS)} "
+            "FROM answers JOIN queries ON key = query ORDER BY answers.id"
+        )
+        clips = defaultdict(list)
+        sql = "SELECT query, epsilon, env_return, steps FROM clips ORDER BY position"
+        for key, *facts in database.run(sql):
+            clips[key].append(facts)
+
+    records = []
+    for ranks, order, *facts in answers:
+        record = dict(zip(_ANSWER_COLUMNS, facts, strict=True))
+        epsilons, env_returns, steps = zip(*clips[record["query"]], strict=True)
+        record |= {
+            "ranks": ranks and json.loads(ranks),
+            "display_order": order and json.loads(order),
+            "epsilons": epsilons,
+            "env_returns": env_returns,
+            "steps": steps,
+        }
+        records.append(record)
+    return records
+
+
+def _json_lines(records: list[dict[str, Any]]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def _csv(records: list[dict[str, Any]]) -> str:
+    """A row for each clip of each answer."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(_ANSWER_COLUMNS + _CLIP_COLUMNS)
+    for record in records:
+        answer = [_inert(record[column]) for column in _ANSWER_COLUMNS]
+        ranks, order = record["ranks"], record["display_order"]
+        facts = zip(record["epsilons"], record["env_returns"], record["steps"], strict=True)
+        for clip, clip_facts in enumerate(facts):
+            shown_as = order and order.index(clip) + 1
+            writer.writerow([*answer, clip, shown_as, ranks and ranks[clip], *clip_facts])
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """Spreadsheets run text that starts like a formula, unless it follows an apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,75 @@
+"""Collect answers while training is stopped."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import count, islice
+
+from rlhf_ray.cluster import ray_session
+from rlhf_ray.config import PageOptions
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.video import play_and_film
+from rlhf_ray.feedback.query import Query
+from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.labeling.desk import Desk, check_page, open_desk
+from rlhf_ray.run_folder import Run
+
+POLL_SECONDS = 0.5
+
+
+def collect_answers(
+    run: Run, options: PageOptions, new_queries: int, answers_per_query: AnswersPerQuery | None
+) -> int:
+    """Serve the page until Ctrl-C. Returns how many answers came in."""
+    with run.lock(), closing(Store(run.feedback_path)) as store:
+        check_page(options)
+        made = _new_queries(run, store.keys(), new_queries) if new_queries else iter(())
+        planned = store.count_filmed() + new_queries
+        needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
+        with suppress(KeyboardInterrupt):
+            first = list(islice(made, 1))  # an env that can't be filmed fails before Ray starts
+            with ray_session(), open_desk(run, options, needed) as desk:
+                desk.publish("collecting", planned)
+                for query, videos in first:
+                    desk.ask(query, videos)
+                desk.announce()
+                _say(f"Answers per query: {needed} (see --answers-per-query). Ctrl-C stops.")
+                # People can start on the first while the rest are being filmed.
+                for query, videos in made:
+                    desk.ask(query, videos)
+                _report_until_stopped(desk, before)
+        return len(store.answers()) - before
+
+
+def _new_queries(run: Run, taken: list[str], wanted: int) -> Iterator[tuple[Query, list[bytes]]]:
+    """Queries played by the run's saved policy, each with its videos."""
+    from rlhf_ray.policy import load_policy
+
+    config, policy, history = run.config, load_policy(run), run.history()
+    step = int(history[-1]["env_steps"]) if history else 0
+    with closing(Env(config, render=True)) as env:
+        for number in islice((n for n in count(1) if f"extra-{n}" not in taken), wanted):
+            rng = config.rng("extra query", number)
+            played = [
+                play_and_film(env, policy.choose, int(rng.integers(2**31)), epsilon)
+                for epsilon in config.clip_epsilons()
+            ]
+            clips = tuple(episode for episode, _ in played)
+            yield Query(f"extra-{number}", step, clips), [mp4 for _, mp4 in played]
+
+
+def _report_until_stopped(desk: Desk, answers_before: int) -> None:
+    last_report = None
+    while True:
+        still_open, answers = len(desk.open_queries()), len(desk.answers()) - answers_before
+        report = f"Open queries: {still_open}. New answers: {answers}."
+        if not still_open:
+            report += " Nothing is left to rank: Ctrl-C stops, and --new-queries N makes more."
+        if report != last_report:
+            _say(last_report := report)
+        time.sleep(POLL_SECONDS)
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

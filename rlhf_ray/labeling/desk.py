@@ -1,0 +1,130 @@
+"""People as a teacher: start a run's page in a Ray actor, post queries, collect answers."""
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+from rlhf_ray.config import PageOptions
+from rlhf_ray.errors import UserError
+from rlhf_ray.feedback.query import Answer, Query
+from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.labeling.access import OWNER, SHARED, Access
+from rlhf_ray.labeling.address import check_page, choose_port, link
+from rlhf_ray.labeling.progress import Progress, State
+from rlhf_ray.labeling.public_address import PublicAddress
+from rlhf_ray.run_folder import Run
+
+__all__ = ["Desk", "check_page", "open_desk"]
+
+CLOSE_TIMEOUT_SECONDS = 10
+
+
+class Desk:
+    """The `Teacher` whose answers come from the page. Its calls wait out a restart of the actor."""
+
+    watches_videos = True
+
+    def __init__(self, run: Run, actor: Any, address: PublicAddress, access: Access) -> None:
+        self.actor = actor
+        self._run = run
+        self._address: PublicAddress | None = address
+        self._base_url = address.lasting_url
+        self._token, self._owner_token = access.issue(SHARED), access.issue(OWNER)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_address": None}  # the tunnel belongs to the process that opened it
+
+    @property
+    def link(self) -> str:
+        """The link for labellers. Each browser that opens it is a labeller of its own."""
+        return link(self._base_url, self._token)
+
+    @property
+    def owner_link(self) -> str:
+        return link(self._base_url, self._owner_token)
+
+    def announce(self) -> None:
+        """Wait until the links work, and print them. Under --share they change to the tunnel's."""
+        self._call("wait_until_ready")
+        warning = None
+        if self._address:
+            self._base_url, warning = self._address.resolve()
+            with closing(Store(self._run.feedback_path)) as store:
+                store.database.remember("url", self._base_url)
+        lines = [f"Labelling page: {self.link}", f"Owner's view:   {self.owner_link}", warning]
+        print("\n".join(filter(None, lines)), file=sys.stderr, flush=True)
+
+    def publish(self, state: State, planned_queries: int) -> None:
+        """Tell open pages what the run is doing, and how many queries it expects to make in all."""
+        self._call("publish", state, planned_queries)
+
+    def ask(self, query: Query, videos: Sequence[bytes]) -> None:
+        self._call("ask", query, list(videos))
+
+    def queries(self, known: Collection[str] = ()) -> list[Query]:
+        return self._call("queries", set(known))
+
+    def answers(self) -> list[Answer]:
+        return self._call("answers")
+
+    def open_queries(self) -> list[str]:
+        return self._call("open_queries")
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        import ray
+
+        try:
+            return ray.get(getattr(self.actor, method).remote(*arguments))
+        except ray.exceptions.ActorDiedError as error:
+            cause = str(error).strip().splitlines()[-1].rpartition("UserError: ")[2]
+            raise UserError(
+                f"The labelling page could not start: {cause} "
+                f"Every answer is saved: go on with `rlhf-ray resume {self._run.path}`."
+            ) from error
+
+
+@contextmanager
+def open_desk(
+    run: Run, options: PageOptions, answers_per_query: AnswersPerQuery | None = None
+) -> Iterator[Desk]:
+    """Serve the run's page. Ray must be running. Returns at once: `announce` waits for the page."""
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(Store(run.feedback_path)))
+        port = choose_port(options, store.database.recall("port"))
+        address = stack.enter_context(closing(PublicAddress(options, port)))
+        with store.database.transaction():
+            store.database.remember("port", port)
+            store.database.remember("url", address.lasting_url)
+            Progress(store).publish("training", 0)
+        stack.callback(store.database.remember, "url", address.lasting_url)
+
+        needed = answers_per_query or run.config.answers_per_query
+        actor = _start_actor(Run(run.path.absolute()), options.host, port, needed)
+        stack.callback(_stop_actor, actor)
+        yield Desk(run, actor, address, Access(store.database))
+
+
+def _start_actor(*arguments: Any) -> Any:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    from rlhf_ray.labeling.page import Page
+
+    if not ray.is_initialized():  # or Ray would start itself, without our privacy settings
+        raise RuntimeError("open_desk needs Ray: call it inside cluster.ray_session().")
+    this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
+    return ray.remote(scheduling_strategy=this_node, **options)(Page).remote(*arguments)
+
+
+def _stop_actor(actor: Any) -> None:
+    import ray
+
+    if not ray.is_initialized():
+        return
+    try:
+        with suppress(ray.exceptions.RayError):
+            ray.get(actor.close.remote(), timeout=CLOSE_TIMEOUT_SECONDS)
+    finally:
+        ray.kill(actor)

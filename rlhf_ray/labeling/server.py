@@ -1,0 +1,76 @@
+"""Serve some routes, the views in ui/ and the Gradio shell, behind the gate."""
+
+import asyncio
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import uvicorn
+from fastapi import APIRouter, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rlhf_ray.labeling.access import Access
+from rlhf_ray.labeling.gate import Gate
+
+MAX_REQUEST_BYTES = 4_096
+
+
+class Server:
+    """Runs on its own thread. `routes` answer under /api at once, while Gradio still loads."""
+
+    def __init__(self, listener: socket.socket, access: Access, *routes: APIRouter) -> None:
+        app = FastAPI(openapi_url=None)
+        # FastAPI's own reply quotes the input, and fails if that is NaN.
+        app.add_exception_handler(
+            RequestValidationError, lambda *_: JSONResponse({"detail": "Malformed request."}, 422)
+        )
+        for router in routes:
+            app.include_router(router, prefix="/api")
+        app.mount("/ui", StaticFiles(directory=Path(__file__).with_name("ui")))
+        app.mount("/", self._serve_shell)
+        config = uvicorn.Config(
+            RequestBodyLimitMiddleware(Gate(app, access), MAX_REQUEST_BYTES),
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,  # paths hold tokens
+            server_header=False,
+            ws="websockets-sansio",
+            ws_max_size=MAX_REQUEST_BYTES,
+            ws_per_message_deflate=False,
+            timeout_graceful_shutdown=1,
+        )
+        listener.listen(config.backlog)
+        self._uvicorn = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],), daemon=True)
+        self._thread.start()
+        while self._thread.is_alive() and not self._uvicorn.started:
+            time.sleep(0.01)
+        loader = ThreadPoolExecutor(1)
+        self._shell = loader.submit(_load_shell)
+        loader.shutdown(wait=False)
+
+    def wait_until_ready(self) -> None:
+        self._shell.result()
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True
+        self._thread.join()
+
+    async def _serve_shell(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        shell = await asyncio.shield(asyncio.wrap_future(self._shell))
+        return await shell(scope, receive, send)
+
+
+def _load_shell() -> ASGIApp:
+    from rlhf_ray.labeling.shell import build_shell
+
+    return build_shell()

@@ -1,0 +1,58 @@
+// Keeps in touch with the server. An answer stays in the browser until the server has it on disk.
+
+import { ask, request, storage } from "./common.js";
+
+const POLL_MS = 1000;
+
+export class Connection {
+  #prefix;
+  #wake = () => {};
+
+  /** `page` has isAttentive(), onNews(news), onReceipt(outcome) and onTrouble(error). */
+  constructor(prefix, page) {
+    this.#prefix = `${prefix}:answer:`;
+    this.page = page;
+    addEventListener("online", () => this.#wake());
+    document.addEventListener("visibilitychange", () => this.#wake());
+    addEventListener("pagehide", () => request("leave", {}, { keepalive: true }).catch(() => {}));
+    this.#run();
+  }
+
+  get unsent() {
+    return storage.keys(this.#prefix);
+  }
+
+  send(answer) {
+    storage.set(this.#prefix + answer.ticket, answer);
+    this.#wake();
+  }
+
+  async #run() {
+    for (;;) {
+      let isBehind = false;
+      try {
+        const [key] = this.unsent;
+        const news = await (key
+          ? this.#deliver(key)
+          : ask("visit", { attentive: this.page.isAttentive() }));
+        isBehind = this.unsent.length > 0; // the news is from before an answer, so out of date
+        if (news && !isBehind) this.page.onNews(news);
+      } catch (error) {
+        this.page.onTrouble(error);
+      }
+      if (!isBehind) await new Promise((wake) => setTimeout((this.#wake = wake), POLL_MS));
+    }
+  }
+
+  async #deliver(key) {
+    let news = null;
+    try {
+      news = await ask("answer", storage.get(key));
+    } catch (error) {
+      if (error.status !== 422) throw error; // only a flat refusal is not worth trying again
+    }
+    storage.remove(key);
+    this.page.onReceipt(!news ? "refused" : news.counted ? "counted" : "repeat");
+    return news;
+  }
+}

@@ -1,0 +1,79 @@
+"""Drive the page in headless Chromium.
+
+    with launch_browser() as browser:
+        page = open_link(browser, link)  # each call is a labeller of its own
+        wait_until_playing(page, clips=5)
+        submit_ranking(page, "31=524")  # clip numbers as shown, best first
+
+Clips are shown shuffled: a stored answer's `display_order[n - 1]` is the clip shown as number n.
+"""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+TIMEOUT_MS = 90_000  # generous, for a loaded machine: no test waits this long when it passes
+_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*, EXCLUDE localhost",
+]
+_running = []  # Playwright allows one instance per thread
+
+
+@contextmanager
+def launch_browser():
+    """Chromium from $CHROMIUM or the PATH. Without one this fails, so no test is skipped unseen."""
+    if _running:
+        yield _running[0]
+        return
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
+    if not path or not Path(path).exists():
+        raise RuntimeError("The browser tests need Chromium: install it, or set CHROMIUM to it.")
+    expect.set_options(timeout=TIMEOUT_MS)
+    with sync_playwright() as playwright:
+        _running.append(playwright.chromium.launch(executable_path=path, args=_OFFLINE))
+        try:
+            yield _running[0]
+        finally:
+            _running.pop().close()
+
+
+def new_page(browser, **options):
+    """A blank page with storage of its own. `options` are those of Playwright's `new_context`."""
+    page = browser.new_context(**options).new_page()
+    page.context.set_default_timeout(TIMEOUT_MS)
+    return page
+
+
+def open_link(browser, link, **options):
+    page = new_page(browser, **options)
+    page.goto(link)
+    return page
+
+
+def wait_until_playing(page, clips):
+    """Wait until a query with that many clips is on screen, and each has been seen to move."""
+    page.wait_for_function(
+        """clips => {
+            const videos = [...document.querySelectorAll("#clips video")];
+            return videos.length === clips && videos.every(v => v.videoWidth && v.played.length);
+        }""",
+        arg=clips,
+    )
+
+
+def submit_ranking(page, ranking):
+    """Type a ranking such as "31=524", or "?" for can't tell. Returns once it is on disk."""
+    page.keyboard.type(ranking)
+    expect(page.locator("#submit")).to_be_enabled()
+    with page.expect_response("**/api/answer") as reply:
+        page.keyboard.press("Enter")
+    assert reply.value.ok, reply.value.status
