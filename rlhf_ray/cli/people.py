@@ -102,7 +102,7 @@ def record(
 
     options = PageOptions(host=host, port=port, share=share, public_url=public_url)
     # A weight of 0 lets in envs that give no reward.
-    config = Config(**{"env": env, "env_reward_weight": 0} | parse_assignments(settings or ()))
+    config = Config(env=env, env_reward_weight=0).replace(**parse_assignments(settings or ()))
     saved = record_demonstrations(config, out, options, speed, keys)
     print(f"{out} holds {saved.episodes} episodes ({saved.steps:,} steps).")
     if saved.episodes:

@@ -40,6 +40,8 @@ class Game:
         self._unplayed: list[str] = []  # pressed since the last step: the shortest tap counts
         self._due = math.inf  # when the next step or count is
         self._count = 0
+        self._phase: Phase = "ready"
+        self._notice: str | None = None
         self._new_episode(notice=None)
 
     @property
@@ -125,8 +127,7 @@ class Game:
 
     def _new_episode(self, notice: str | None) -> None:
         self._play = Playthrough(self.env, secrets.randbits(31))
-        self._phase: Phase = "ready"
-        self._notice = notice
+        self._phase, self._notice = "ready", notice
         self._draw()
 
     def _draw(self) -> None:

@@ -35,6 +35,9 @@ class Progress:
             "planned": max(made, planned),
         }
 
+    def forget(self, name: str) -> None:
+        self._last_told.pop(name, None)
+
     @property
     def is_training(self) -> bool:
         return (self._database.recall("progress") or ["training"])[0] == "training"

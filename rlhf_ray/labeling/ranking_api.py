@@ -80,6 +80,7 @@ def ranking_routes(store: Store, pool: Pool, progress: Progress, instructions: s
     @router.post("/leave", status_code=204)
     def leave(labeller: Labeller) -> None:
         pool.leave(labeller)
+        progress.forget(labeller)
 
     @router.get("/clips/{code}/{number}")
     def clip(labeller: Labeller, code: str, number: int) -> Response:

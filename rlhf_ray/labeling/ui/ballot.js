@@ -48,10 +48,7 @@ export class Ballot {
   }
 
   pick(clip) {
-    const isPair = this.query.clips === 2;
-    if (isPair && this.text.length > 1 && !this.#parsed.tying) this.write(String(clip));
-    else if (isPair && this.text === String(3 - clip)) this.write(String(clip));
-    else this.write(toggleClip(this.text, this.query.clips, clip));
+    this.write(toggleClip(this.text, this.query.clips, clip));
   }
 
   /** Unlike a tap, a typed number never takes a clip out again. */
@@ -60,7 +57,7 @@ export class Ballot {
     if (this.#parsed.groups.flat().includes(clip)) {
       return setText("hint", `Clip ${clip} is already placed. Backspace undoes.`);
     }
-    this.write(toggleClip(this.text, this.query.clips, clip));
+    this.pick(clip);
   }
 
   tie() {

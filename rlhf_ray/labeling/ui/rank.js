@@ -87,6 +87,7 @@ function submit() {
 async function present(query, message = explanation()) {
   const isNew = query?.ticket !== wanted?.ticket;
   wanted = query;
+  document.title = query ? "● Clips to rank" : message[0];
   if (isNew) {
     ballot.query = null;
     stage.show([]);
@@ -114,7 +115,6 @@ async function present(query, message = explanation()) {
 function showQuery(query, videos) {
   $("message").hidden = true;
   $("work").hidden = false;
-  document.title = "● Clips to rank";
   if (!document.hidden) lastInput = performance.now();
   stage.show(videos);
   ballot.open(query);
@@ -124,7 +124,6 @@ function showMessage(title, detail, icon = "busy") {
   $("work").hidden = true;
   $("message").hidden = false;
   $("message").dataset.icon = icon;
-  document.title = title;
   setText("message-title", title);
   setText("message-detail", detail);
 }

@@ -4,7 +4,7 @@ import { $, download, make, setText, storage } from "./common.js";
 import { Player } from "./player.js";
 
 const GAP = 10;
-const MIN_TILE_WIDTH = 150;
+const MIN_TILE_WIDTH = 104;
 
 async function loadVideo(ticket, number) {
   const video = make("video", { muted: true, playsInline: true, preload: "auto", ariaHidden: true });

@@ -1,0 +1,98 @@
+"""The page as a Ray actor."""
+
+import os
+import pickle
+import socket
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import ray
+from playwright.sync_api import expect
+
+from rlhf_ray.config import Config, PageOptions
+from rlhf_ray.labeling import invitations
+from rlhf_ray.labeling.desk import open_desk
+from rlhf_ray.run_folder import Run
+from tests.browser import open_link, submit_ranking, wait_until_playing
+from tests.labeling.support import client, filmed_query, stored_answers
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Run.create(Config(env="CartPole-v1", out=tmp_path / "run"))
+
+
+@pytest.fixture
+def stand_in_tunnel(tmp_path, monkeypatch):
+    """Gradio's own tunnel code runs, but finds our program where it keeps frpc."""
+    from gradio.tunneling import BINARY_FILENAME
+
+    program = tmp_path / "gradio" / "frpc" / BINARY_FILENAME
+    program.parent.mkdir(parents=True)
+    source = Path(__file__).with_name("stand_in_tunnel.py").read_text()
+    program.write_text(f"#!{sys.executable}\n{source}")
+    program.chmod(0o755)
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as server:  # or Gradio would look up its own
+        monkeypatch.setenv("GRADIO_SHARE_SERVER_ADDRESS", f"127.0.0.1:{server.getsockname()[1]}")
+        yield
+
+
+def test_a_killed_actor_comes_back_at_the_same_address_and_loses_nothing(run, browser, capfd):
+    personal = invitations.invite(run, "labeller-1")  # before the page was ever served
+    with open_desk(run, PageOptions()) as desk:
+        for key in "ab":
+            desk.ask(*filmed_query(key))
+        desk.announce()
+        assert f"Labelling page: {desk.link}\nOwner's view:" in capfd.readouterr().err
+        page = open_link(browser, personal)
+        wait_until_playing(page, 3)
+        submit_ranking(page, "123")
+        wait_until_playing(page, 3)
+
+        actor = psutil.Process(ray.get(desk.actor.__ray_call__.remote(lambda _: os.getpid())))
+        pages_port = httpx.URL(desk.link).port
+        listeners = [c.laddr for c in actor.net_connections() if c.status == "LISTEN"]
+        assert ("127.0.0.1", pages_port) in listeners
+        actor.kill()
+        page.keyboard.type("321\n")
+        teacher = pickle.loads(pickle.dumps(desk))
+        assert [query.key for query in teacher.queries({"a"})] == ["b"]
+
+        expect(page.locator("#answered")).to_contain_text("2 answers")
+        assert [answer.query for answer in teacher.answers()] == ["a", "b"]
+        assert teacher.open_queries() == []
+    expect(page.locator("#message-title")).to_have_text("Stopped for now")
+    with pytest.raises(httpx.ConnectError):
+        client(desk.link).get("")
+
+
+def test_sharing_goes_through_the_tunnel_behind_the_same_tokens(run, browser, stand_in_tunnel):
+    with open_desk(run, PageOptions(share=True, host="127.0.0.2")) as desk:
+        desk.ask(*filmed_query("a"))
+        desk.announce()
+        personal = invitations.invite(run, "labeller-1")
+        assert {httpx.URL(link).host for link in (desk.link, personal)} == {"127.0.0.3"}
+        assert client(personal).get("../api/hello").status_code == 403
+        page = open_link(browser, personal)
+        wait_until_playing(page, 3)
+        submit_ranking(page, "123")
+
+    assert [answer.labeller for answer in stored_answers(run)] == ["labeller-1"]
+    with pytest.raises(httpx.ConnectError):
+        client(personal).get("")
+    assert httpx.URL(invitations.invite(run, "labeller-2")).host == "127.0.0.2"
+
+
+def test_a_failed_tunnel_is_reported_and_the_page_stays(run, stand_in_tunnel, monkeypatch, capfd):
+    monkeypatch.setenv("STAND_IN_FAILS", "1")
+    with open_desk(run, PageOptions(share=True)) as desk:
+        desk.announce()
+        assert client(desk.link).get("").status_code == 200
+    [warning] = [line for line in capfd.readouterr().err.splitlines() if "tunnel failed" in line]
+    assert "the stand-in refuses" in warning

@@ -1,0 +1,43 @@
+"""The owner's view, in Chromium."""
+
+import json
+
+from PIL import Image
+from playwright.sync_api import expect
+
+from rlhf_ray.feedback.query import Answer
+from tests.browser import open_link
+
+
+def log(run, *rows):
+    with run.history_path.open("a") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def test_the_owner_sees_the_curve_and_the_team_as_they_change(serve, browser):
+    site, name = serve(queries=2), "<b>labeller-1</b>"
+    site.invite("labeller-3")
+    site.store.add_answer(Answer("secret-key-0", name, (1, 2, 3), 4.0))
+    site.store.add_answer(Answer("secret-key-1", name, None, 10.0))
+    site.store.add_answer(Answer("secret-key-0", "labeller-2", (2, 1, 3), 5.0))
+    log(site.run, *({"env_steps": step, "train/return": step / 10} for step in range(1_000)))
+    page = open_link(browser, site.owner_link, viewport={"width": 360, "height": 680})
+
+    rows = page.locator("#labellers tr")
+    expect(rows.nth(0).locator("> *")).to_have_text([name, "2", "7.0 s", "67%", "14.0 s", "1"])
+    expect(rows.nth(2).locator("th")).to_have_text("labeller-3")
+    expect(page.locator("polyline")).to_have_count(1)
+    expect(page.locator("#reward")).to_be_hidden()
+
+    Image.new("RGB", (900, 20)).save(site.run.path / "learned_reward.png")
+    site.run.snapshot_path(5).parent.mkdir()
+    site.run.snapshot_path(5).write_bytes(b"broken")
+    log(site.run, {"env_steps": 2_000, "eval/return": 150, "reward_model/held_out_accuracy": 0.8})
+    site.page.publish("waiting", 2)
+
+    expect(page.locator("#main-chart")).to_contain_text("Greedy return: 150")
+    expect(page.locator("polyline")).to_have_count(3)
+    expect(page.locator("#reward-picture")).to_be_visible()
+    expect(page.locator("#state")).to_have_text("Waiting for answers")
+    expect(page.locator("#policy-caption")).to_contain_text("0000000005.safetensors")
+    assert page.locator("#app").evaluate("app => app.scrollWidth") == 360
