@@ -11,6 +11,7 @@ import pydantic
 import yaml
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from rlhf_ray.config_file import format_settings
 from rlhf_ray.errors import UserError
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Config(Settings):
     labels_from: Path | None = None
     """An earlier run whose answers this one starts from. They don't count towards the budget."""
     max_queries: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """The query budget, spread evenly over the interventions. Unset: one each, or 50 for a reward model."""
+    """The query budget, spread over the interventions. Unset: one each; 50 for a reward model."""
     clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
     """How many clips a query shows."""
     query_epsilons: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (
@@ -122,7 +123,7 @@ class Config(Settings):
     intervention_updates: NonNegativeInt = 192
     """Offline updates after each intervention."""
     intervention_data: Literal["replay", "latest"] = "replay"
-    """They draw on all the replay, or on the demonstrations and the latest ranked episodes alone."""
+    """They draw on all the replay, or on demonstrations and the latest ranked episodes alone."""
 
     # When to intervene
     intervention_steps: tuple[NonNegativeInt, ...] | None = None
@@ -132,13 +133,13 @@ class Config(Settings):
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
     """How many there are. Unset: 3, or 12 for a reward model."""
     intervention_gap: PositiveInt | None = None
-    """Online steps from the first to the second. Unset: 1,024, or to fill 70% of the budget."""
+    """Online steps from the first to the second. Unset: 1,024, or to fill 85% of the budget."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
-    """Each gap is this many times the one before; 1 is even. Unset: 1, or 1.1 for a reward model."""
+    """Each gap is this many times the last; 1 is even. Unset: 1, or 1.1 for a reward model."""
 
     # The reward model
     reward_model: Literal["auto", "linear", "mlp", "transformer"] = "auto"
-    """`auto`: `linear` for observations of up to about 64 numbers, else `mlp`."""
+    """`auto`: `linear` for observations of up to about 48 numbers, else `mlp`."""
     query_selection: Literal["disagreement", "recent", "uniform"] = "disagreement"
     """Recent episodes that the ensemble disagrees on, any recent ones, or any at all."""
     clip_steps: PositiveInt | None = None
@@ -276,7 +277,7 @@ class Config(Settings):
         if learns_reward:
             first = first if self.first_intervention is not None else min(first, self.steps // 4)
             gaps = sum(growth**i for i in range(count - 1)) or 1
-            gap = max(1, round((0.7 * self.steps - first) / gaps))
+            gap = max(1, round((0.85 * self.steps - first) / gaps))
         return self.replace(
             first_intervention=first,
             interventions=count,
@@ -291,7 +292,8 @@ class Config(Settings):
         if self.intervention_steps is not None:
             return sorted(self.intervention_steps)
         fixed: Any = self.with_fixed_schedule()
-        steps, step, gap = [], fixed.first_intervention, fixed.intervention_gap
+        steps: list[int] = []
+        step, gap = fixed.first_intervention, fixed.intervention_gap
         while len(steps) < fixed.interventions and step < 2**53:
             steps.append(round(step))
             step, gap = step + gap, gap * fixed.intervention_gap_growth
@@ -334,8 +336,7 @@ class Config(Settings):
 
     def to_yaml(self) -> str:
         # Without `out`, so that the folder can move and `--config` can take the file back.
-        values = self.model_dump(mode="json", exclude={"out"})
-        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+        return format_settings(self.model_dump(mode="json", exclude={"out"}))
 
 
 def _read_preset(name: str) -> dict[str, Any]:

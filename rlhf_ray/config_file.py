@@ -24,10 +24,24 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that the loader would take for a number."""
+
+
 # YAML 1.1 wants a dot and a signed exponent.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d[\d_]*\.?\d*[eE][-+]?\d+$"), "-+0123456789"
+yaml.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?\d[\d_]*\.?\d*[eE][-+]?\d+$"),
+    list("-+0123456789"),
+    _Loader,
+    _Dumper,
 )
+# It would also read 010 as eight, and 1:30 as ninety.
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: _decimal(str(node.value)))
+
+
+def _decimal(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"[-+]?\d+(_\d+)*", text) else text
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -59,3 +73,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         except (yaml.YAMLError, ValueError):
             raise UserError(f"Can't read the value in {assignment!r}: put it in quotes.") from None
     return values
+
+
+def format_settings(values: dict[str, Any]) -> str:
+    return yaml.dump(
+        values, None, _Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None
+    )

@@ -30,7 +30,7 @@ def check(config: Config, page: PageOptions, *, is_local: bool) -> None:
 
 
 def resolve(config: Config) -> Config:
-    """Fill in what depends on the machine or the budget, so that the stored config repeats the run."""
+    """Fill in what depends on the machine or the budget, so that config.yaml repeats the run."""
     if config.num_env_runners is None:
         config = config.replace(num_env_runners=default_runner_count())
     return config.with_fixed_schedule()

@@ -76,7 +76,7 @@ def train(
     share: Share = False,
     public_url: PublicUrl = None,
 ) -> None:
-    """Train an agent. Options override --set, which overrides --config, which overrides --preset."""
+    """Train an agent. Options win over --set, --set over --config, and that over --preset."""
     options = dict(locals())
     from rlhf_ray.config import Config, PageOptions
     from rlhf_ray.config_file import parse_assignments, read_settings
@@ -161,7 +161,7 @@ def _finish(work: Callable[[], "Run"]) -> None:
         held_out = "" if accuracy is None else f", held-out accuracy {accuracy:.0%}"
         print(
             f"Reward: learned from {summary['queries_answered']} answered queries; "
-            f"learned return {summary['learned_return']:.1f}{held_out} ({run.path / 'learned_reward.png'})"
+            f"learned return {summary['learned_return']:.1f}{held_out}"
         )
     print(f"Policy: {run.policy_path}")
     if run.video_path.exists():

@@ -24,6 +24,7 @@ class Steps:
     ended: np.ndarray  # older files say only this, and not how
     episode_ids: np.ndarray | None
     times: np.ndarray | None
+    seeds: np.ndarray | None
 
     @classmethod
     def of(cls, batch: dict[str, np.ndarray], dones: np.ndarray | None) -> Self:
@@ -51,6 +52,7 @@ class Steps:
             terminated | truncated | scalars("dones", dones).astype(bool),
             scalars("eps_id", batch["eps_id"]) if "eps_id" in batch else None,
             scalars("t", batch["t"]) if "t" in batch else None,
+            scalars("reset_seed", batch["reset_seed"]) if "reset_seed" in batch else None,
         )
 
     def fitted_to(self, spaces: Spaces) -> Self:
@@ -110,6 +112,7 @@ class _Partial:
     length: int = 0  # counted from the episode's true start, where the file tells it
     terminated: bool = False
     truncated: bool = False
+    seed: int | None = None
 
 
 class Assembler:
@@ -145,6 +148,8 @@ class Assembler:
         if partial is None:
             partial = _Partial([first.copy()])
             partial.length = 0 if steps.times is None else int(steps.times[start])
+            if steps.seeds is not None and partial.length == 0:
+                partial.seed = int(steps.seeds[start])
             self._partials.append(partial)
         partial.observations.append(steps.next_observations[start:stop])
         partial.actions.append(steps.actions[start:stop])
@@ -168,7 +173,14 @@ class Assembler:
             columns = (partial.observations, partial.actions, partial.rewards)
             observations, actions, rewards = map(np.concatenate, columns)
             episodes.append(
-                Episode(observations, actions, rewards, partial.terminated, partial.truncated)
+                Episode(
+                    observations,
+                    actions,
+                    rewards,
+                    partial.terminated,
+                    partial.truncated,
+                    partial.seed,
+                )
             )
         return episodes
 

@@ -23,7 +23,7 @@ from rlhf_ray.run_folder import write_atomically
 MAX_LINE_BYTES = 2**28
 _SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
 _REQUIRED = ("obs", "new_obs", "actions", "rewards")
-_OPTIONAL = ("terminateds", "truncateds", "dones", "eps_id", "t")
+_OPTIONAL = ("terminateds", "truncateds", "dones", "eps_id", "t", "reset_seed")
 _VALUES_PER_LINE = 2**22  # when writing
 
 
@@ -186,6 +186,8 @@ def _serialise(episodes: Iterable[Episode], spaces: Spaces) -> bytes:
             eps_id=np.full(len(episode), episode_id),
             t=np.arange(len(episode)),
         )
+        if episode.seed is not None:  # with it, the episode can be filmed again for ranking
+            batch["reset_seed"] = np.full(len(episode), episode.seed)
         steps = max(1, _VALUES_PER_LINE // episode.observations[0].size)
         for start in range(0, len(episode), steps):
             lines.append(_to_json(batch[start : start + steps], ["obs", "new_obs"]) + "\n")

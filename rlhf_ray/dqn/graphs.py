@@ -1,6 +1,7 @@
 """Replay a fixed sequence of GPU work with one launch."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -8,7 +9,7 @@ import torch
 class Graphed:
     """Calls `work`, which must read and write the same tensors each time, as a CUDA graph."""
 
-    def __init__(self, work: Callable[[], None], pool: tuple[int, int]) -> None:
+    def __init__(self, work: Callable[[], None], pool: Any) -> None:
         self._work, self._pool = work, pool
         self._graph: torch.cuda.CUDAGraph | None = None
         self._has_run = False

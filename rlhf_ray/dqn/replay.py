@@ -51,7 +51,7 @@ class Replay:
             table.feedback_rewards[rows] = torch.tensor(values, device=table.device).float()
 
     def offline_rows_per_batch(self) -> int:
-        """How much of an online batch is offline data: the set share, unless there is very little."""
+        """How much of an online batch is offline data: the set share, unless there is little."""
         natural_share = len(self.offline) / (len(self.offline) + len(self.online))
         # In coarse steps, as each value needs a CUDA graph of its own.
         share = min(self._config.offline_share, math.ceil(2 * natural_share * 32) / 32)

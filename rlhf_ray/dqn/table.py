@@ -99,7 +99,8 @@ class Table:
         oldest_needed = first_row
         frames, before, episode_ids, origins, results, terminals = [], [], [], [], [], []
         for segment in segments:
-            episode_id, stack = self.rows_written, []
+            episode_id = self.rows_written
+            stack: list[int] = []
             end = self._streams.get(segment.stream)
             # After a lost segment or a long silence, the rest is stored as an episode of its own.
             if (

@@ -207,7 +207,7 @@ class Trainer:
         for name, tensor in self._state().items():
             if name not in state or state[name].shape != tensor.shape:
                 raise UserError(
-                    "The checkpoint doesn't fit the network: undo your edits to config.yaml or the env."
+                    "The checkpoint doesn't fit the network: undo edits to config.yaml or the env."
                 )
             tensor.copy_(torch.tensor(state[name]))
         self.updates = int(state["updates"])

@@ -57,7 +57,7 @@ class Env:
             self.spaces.env_actions[action]
         )
         self._steps += 1
-        timed_out = not terminated and (truncated or self._steps >= self.episode_limit)
+        timed_out = not terminated and bool(truncated or self._steps >= self.episode_limit)
         return self.spaces.encode(observation), self._checked(reward), bool(terminated), timed_out
 
     def render(self) -> np.ndarray:
@@ -116,7 +116,8 @@ def find_env(name: str) -> EnvSource:
     try:
         spec = gym.spec(env_id)
         if isinstance(spec.entry_point, str):
-            return replace(spec, entry_point=load_env_creator(spec.entry_point))
+            creator: Any = load_env_creator(spec.entry_point)
+            return replace(spec, entry_point=creator)
         return spec
     except (gym.error.Error, ImportError) as error:
         raise UserError(

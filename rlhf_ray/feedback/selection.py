@@ -77,7 +77,7 @@ def excerpts(
 
 
 def disagreement(scores: np.ndarray) -> np.ndarray:
-    """The members' variance in P(i beats j), summed over pairs. `scores` is members x ... x clips."""
+    """The members' variance in P(i beats j), summed over pairs. Members are the first axis."""
     return expit(scores[..., :, None] - scores[..., None, :]).var(axis=0).sum(axis=(-1, -2)) / 2
 
 

@@ -103,7 +103,8 @@ def find_rule(name: str) -> Rule:
             value = function(clip)
         except Exception as error:
             raise UserError(
-                f"The teacher {name} raised {type(error).__name__}: {one_line(error)}. Fix it, then resume."
+                f"The teacher {name} raised {type(error).__name__}: {one_line(error)}. "
+                "Fix it, then resume."
             ) from error
         if not isinstance(value, Real | np.bool_) or not math.isfinite(value):
             raise UserError(

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import closing, suppress
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -68,7 +69,7 @@ def _play(config: Config, policy: Policy) -> tuple[Episode, list[tuple[int, np.n
         episode = play_episode(
             env, policy.choose, evaluation_seeds(config, "eval", 0, 1)[0], watch=watch
         )
-    picks = (
+    picks: Any = (
         np.unique(np.linspace(0, len(frames) - 1, _PICTURES).round().astype(int)) if frames else []
     )
     return episode, [frames[i] for i in picks]

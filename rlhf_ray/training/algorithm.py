@@ -45,6 +45,8 @@ _THREADED_WORK = 5e7
 class RLHFDQN(Algorithm):
     """DQN with demonstrations and rankings. One `train()` is at most 1,000 steps or updates."""
 
+    learner_group: Any
+
     def __init__(
         self,
         config: RLHFDQNConfig | dict | None = None,
@@ -53,7 +55,7 @@ class RLHFDQN(Algorithm):
         demonstrations: Sequence[Episode] | None = None,
         **kwargs: Any,
     ) -> None:
-        """With no `teacher`, the config's simulated one answers, and keeps its answers in memory."""
+        """With no `teacher`, the config's simulated one answers, in memory."""
         if not isinstance(config, RLHFDQNConfig):
             config = RLHFDQNConfig().update_from_dict(config or {})
         config = config.copy(copy_frozen=False)

@@ -34,6 +34,10 @@ _RLLIB_NAMES = {
 class RLHFDQNConfig(AlgorithmConfig):
     """`.training()` takes any setting of `rlhf_ray.Config`. With none, there is no feedback."""
 
+    env: Any
+    algo_class: type | None
+    num_gpus_per_learner: float
+
     def __init__(self, settings: Config | None = None, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
         self.env_runner_cls = DQNEnvRunner
@@ -91,7 +95,7 @@ class RLHFDQNConfig(AlgorithmConfig):
             raise UserError(NO_GPU)
 
     def _validate_new_api_stack_settings(self) -> None:
-        """RLlib's checks are of settings that aren't used here, and announce the stack each time."""
+        """RLlib checks settings that aren't used here, and announces the stack each time."""
 
     def make_env(self, render: bool = False) -> Env:
         return Env(self.settings, render=render, source=self.env_source)

@@ -1,4 +1,4 @@
-"""Keeps an algorithm's checkpoints and snapshots in its run folder, within the retention settings."""
+"""An algorithm's checkpoints and snapshots in its run folder, within the retention settings."""
 
 import logging
 import shutil

@@ -16,6 +16,7 @@ from rlhf_ray.run_folder import check_version, write_atomically
 FORMAT_VERSION = 1
 _INDEX = "checkpoint.json"
 _EPISODE_ARRAYS = ("observations", "actions", "rewards")
+_EPISODE_FACTS = ("terminated", "truncated", "seed", "epsilon")
 
 
 class DamagedCheckpoint(UserError):
@@ -42,7 +43,7 @@ class CheckpointWriter:
             f"{i}.{k}": getattr(e, k) for i, e in enumerate(episodes) for k in _EPISODE_ARRAYS
         }
         self.add_arrays(name, arrays)
-        self.values[name] = [[e.terminated, e.truncated, e.seed, e.epsilon] for e in episodes]
+        self.values[name] = [{k: getattr(e, k) for k in _EPISODE_FACTS} for e in episodes]
 
     def finish(self) -> None:
         index = {"version": FORMAT_VERSION, "checksums": self._checksums, "values": self.values}
@@ -72,8 +73,8 @@ class CheckpointReader:
         return (self.arrays(name) for name in self._checksums if name.startswith(prefix))
 
     def episodes(self, name: str) -> list[Episode]:
-        arrays = self.arrays(name)
+        arrays: Any = self.arrays(name)
         return [
-            Episode(*(arrays[f"{i}.{k}"] for k in _EPISODE_ARRAYS), *rest)  # type: ignore[call-arg]
-            for i, rest in enumerate(self.values[name])
+            Episode(**{k: arrays[f"{i}.{k}"] for k in _EPISODE_ARRAYS}, **facts)
+            for i, facts in enumerate(self.values[name])
         ]

@@ -26,7 +26,7 @@ def _returns(outcomes: Sequence[Outcome]) -> list[float]:
 
 
 class Checks:
-    """A first look at each snapshot runs beside training; a promising one is then played in full."""
+    """A first look at each snapshot runs beside training. A promising one is played in full."""
 
     def __init__(
         self,

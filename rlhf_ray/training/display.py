@@ -58,7 +58,7 @@ class Display(logging.Handler):
         now, steps, phase = time.monotonic(), loop.progress.env_steps, loop.phase
         then, steps_then, phase_then = self._last
         self._last = (now, steps, phase)
-        if phase_then == "online":
+        if phase_then == "online" and steps_then:  # the first rounds wait for runners to start
             self._recent.append((now - then, steps - steps_then))
         line = self._describe(loop)
         self._bar.update(self._task, description=line, completed=steps, total=loop.config.steps)

@@ -9,7 +9,7 @@ from rlhf_ray.training.reward_method import RewardMethod
 from rlhf_ray.training.rollouts import Evaluation
 from rlhf_ray.training.stage import Stage
 
-_KEPT = 6
+_KEPT = 8
 _SHOWN = 3  # the last rankings are of episodes by this many
 
 
@@ -35,7 +35,7 @@ class Finalists:
     def _ordered(self) -> list[Snapshot]:
         """By mean learned return under the newest model; among equals, the latest first."""
         return sorted(
-            reversed(self.snapshots),
+            self.snapshots[::-1],
             key=lambda snapshot: -np.mean(self._method.learned_returns(self._played(snapshot))),
         )
 

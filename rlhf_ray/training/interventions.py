@@ -28,7 +28,7 @@ def query_key(intervention: int, position: int) -> str:
 
 
 class Interventions:
-    """The teacher's store is the truth. It may be ahead of a checkpoint, and is then caught up with."""
+    """The teacher's store is the truth. After a crash it is ahead, and the run catches up."""
 
     def __init__(
         self, config: Config, teacher: Teacher, method: Method, progress: Progress

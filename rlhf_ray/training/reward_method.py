@@ -33,7 +33,7 @@ class RewardMethod:
 
     @property
     def held_out_accuracy(self) -> float | None:
-        """The share of pairs, in recent answers, that the model ordered rightly before seeing them."""
+        """The share of pairs in recent answers that the model got right before seeing them."""
         right, total = np.sum([[0, 0], *self._stage.progress.held_out[-_ACCURACY_WINDOW:]], axis=0)
         return float(right / total) if total else None
 
@@ -71,7 +71,7 @@ class RewardMethod:
         return {i: video for i, video in zip(parts, videos, strict=True) if video}
 
     def _play(self, count: int, *counters: int) -> list[Draft]:
-        """When too few episodes have ended, or none can be filmed afterwards, new ones are played."""
+        """New episodes, for when too few have ended or they can't be filmed afterwards."""
         stage = self._stage
         drafts = stage.play(count, *counters) if count else []
         if episodes := [clip for draft in drafts for clip in draft.clips]:

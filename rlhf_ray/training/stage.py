@@ -32,7 +32,7 @@ class Stage:
     needs_videos: bool
 
     def play(self, count: int, *counters: int) -> list[Draft]:
-        """New episodes for `count` queries, at varied epsilons, cut short to fit the step budget."""
+        """New episodes for `count` queries, at varied epsilons, cut to fit the step budget."""
         config, size = self.config, self.config.clips_per_query
         limit = (config.steps - self.progress.env_steps) // (count * size)
         if limit < 1:

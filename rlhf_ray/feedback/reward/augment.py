@@ -15,7 +15,7 @@ _CROPS = 3
 
 
 def cropped(rankings: Sequence[Ranking], rng: np.random.Generator) -> list[Ranking]:
-    """SURF's temporal crops (Park et al. 2022). A ranking's clips keep the same share of their steps."""
+    """SURF's crops (Park et al. 2022). A ranking's clips keep the same share of their steps."""
     crops = []
     for ranking in rankings:
         for share in rng.uniform(*SURF_CROP, _CROPS):
@@ -46,6 +46,6 @@ def demonstrations_preferred(
 ) -> list[Ranking]:
     """Each early episode of the agent's, as worse than some demonstration (Ibarz et al. 2018)."""
     return [
-        Ranking((demonstrations[rng.integers(len(demonstrations))], episode), (1, 2))
+        Ranking((demonstrations[int(rng.integers(len(demonstrations)))], episode), (1, 2))
         for episode in (early if demonstrations else ())
     ]

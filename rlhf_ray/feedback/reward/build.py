@@ -11,8 +11,8 @@ from rlhf_ray.feedback.reward.model import RewardModel
 from rlhf_ray.feedback.reward.neural import NeuralRewardModel
 
 # The linear model's fit takes time cubic in these.
-_AUTO_LINEAR_VALUES = 64
-_MAX_LINEAR_VALUES = 600
+_AUTO_LINEAR_VALUES = 48
+_MAX_LINEAR_VALUES = 300
 
 
 def build_reward_model(config: Config, spaces: Spaces, device: torch.device) -> RewardModel:

@@ -16,7 +16,10 @@ _MEMBERS = 32
 _WAVES = 64  # random Fourier features
 _WAVELENGTH = 3.0  # in standard deviations
 _WAVE_PRIOR = 0.5  # beside 1 for the plain features
+_BUMPS = 7  # for each observed number, from -2 to 2 standard deviations
+_BUMP_PRIOR = 1.0
 _TYPICAL_STEPS = 100  # so many steps in a state weigh as much, beforehand, as ending in it
+_GUESS_WEIGHT = 0.5  # a prior's first width counts as this many observations
 _CONSTANT_SIZE = 3.0
 _EVIDENCE_ROUNDS = 5
 _NEWTON_STEPS = 3
@@ -24,10 +27,10 @@ _CHUNK_ROWS = 4_096
 
 
 class LinearRewardModel(RewardModel):
-    """score = w . [f(s') - f(s), terminal f(s'), f(s'), terminal, action]
+    """score = w . [f(s') - f(s), terminal f(s'), f(s'), bumps(s'), terminal, action]
 
     That is progress, how it ended, time spent in each state, and effort. f holds each observed
-    number, its size, and some random waves. Each group of weights has a Gaussian prior whose
+    number, its size, and some random waves; the bumps let a preference peak anywhere. Each group of weights has a Gaussian prior whose
     width is fitted to the evidence (MacKay 1992), so the rankings decide which of these matter.
     The members are draws from the Laplace posterior, in mirrored pairs about its mode.
     """
@@ -35,6 +38,7 @@ class LinearRewardModel(RewardModel):
     frequencies: Tensor
     phases: Tensor
     usual_state: Tensor
+    knots: Tensor
     groups: Tensor
     mode: Tensor
     variances: Tensor
@@ -46,20 +50,22 @@ class LinearRewardModel(RewardModel):
         wavelength = _WAVELENGTH * math.sqrt(max(1, width / 8))  # distances grow with dimension
         self.register_buffer("frequencies", torch.randn(width, _WAVES) / wavelength)
         self.register_buffer("phases", torch.rand(_WAVES) * math.tau)
-        self.register_buffer("usual_state", torch.zeros(2 * width + _WAVES))
-        sizes = [2 * width, _WAVES] * 3 + [1, spaces.action_count]
+        self.register_buffer("usual_state", torch.zeros((2 + _BUMPS) * width + _WAVES))
+        self.register_buffer("knots", torch.linspace(-2, 2, _BUMPS))
+        sizes = [2 * width, _WAVES] * 3 + [_BUMPS] * width + [1, spaces.action_count]
         self.register_buffer("groups", torch.repeat_interleave(torch.tensor(sizes)))
         self.register_buffer("variances", self._first_variances())
         self.register_buffer("mode", torch.zeros(sum(sizes), dtype=torch.float64))
         self.register_buffer("members", torch.zeros(_MEMBERS, sum(sizes)))
 
     def _first_variances(self) -> Tensor:
-        widths = [1, _WAVE_PRIOR] * 3 + [1, 1]
+        widths = [1, _WAVE_PRIOR] * 3 + [_BUMP_PRIOR] * self.spaces.shape[0] + [1, 1]
         return torch.tensor(widths, dtype=torch.float64, device=self.center.device).square()
 
     def calibrate(self, clips: Clips) -> None:
         super().calibrate(clips)
-        self.usual_state.copy_(self._describe(clips.table.observations(clips.rows)).mean(0))
+        states = clips.table.observations(clips.rows)
+        self.usual_state.copy_(torch.cat([self._describe(states), self._bumps(states)], 1).mean(0))
 
     def _describe(self, observations: Tensor) -> Tensor:
         standard = (observations - self.center) / self.spread
@@ -69,12 +75,18 @@ class LinearRewardModel(RewardModel):
         # Sizes are taken from 0, which usually means something: at rest, upright, on target.
         return torch.cat([standard, observations.abs() / self.spread, waves], dim=1)
 
+    def _bumps(self, observations: Tensor) -> Tensor:
+        distances = ((observations - self.center) / self.spread)[..., None] - self.knots
+        # Clamped, because exp is very slow where it underflows.
+        return (distances * (_BUMPS - 1) / 4).square_().clamp_(max=40).mul_(-0.5).exp_().flatten(1)
+
     def features(self, steps: Transitions) -> Tensor:
         before, after = self._describe(steps.observations), self._describe(steps.next_observations)
+        state = torch.cat([after, self._bumps(steps.next_observations)], dim=1)
         parts = [
             after - before,
             steps.terminal * after,
-            (after - self.usual_state) / _TYPICAL_STEPS,
+            (state - self.usual_state) / _TYPICAL_STEPS,
             steps.terminal * _CONSTANT_SIZE,
             steps.actions * (_CONSTANT_SIZE / _TYPICAL_STEPS),
         ]
@@ -102,10 +114,9 @@ class LinearRewardModel(RewardModel):
                 root = self._newton_step(features, rankings, precisions)
             determined = 1 - precisions * torch.cholesky_inverse(root).diagonal()
             in_group = torch.nn.functional.one_hot(self.groups).double()
-            # The first guess counts as one observation, so that few rankings can't collapse a group.
             self.variances.copy_(
-                (self.mode.square() @ in_group + self._first_variances())
-                / (determined @ in_group + 1)
+                (self.mode.square() @ in_group + _GUESS_WEIGHT * self._first_variances())
+                / (determined @ in_group + _GUESS_WEIGHT)
             )
         noise = torch.from_numpy(rng.standard_normal((len(self.mode), _MEMBERS // 2))).to(root)
         offsets = torch.linalg.solve_triangular(root.T, noise, upper=True).T

@@ -38,7 +38,7 @@ class StepNetwork(nn.Sequential):
 
 
 class PreferenceTransformer(nn.Module):
-    """Kim et al. (2023), on windows of a clip. Step t scores w_t r_t, with weights that average 1."""
+    """Kim et al. (2023), on windows of a clip. Step t scores w_t r_t; the weights average 1."""
 
     window = 16
 
@@ -120,7 +120,7 @@ class NeuralRewardModel(RewardModel):
         return torch.cat(parts, dim=1)[:, present]
 
     def _windows(self, rows: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Cut runs of rows into windows: their rows, which of those are real, and each run's count."""
+        """Cut runs of rows into windows: their rows, which are real, and each run's count."""
         counts = (lengths + self._window - 1) // self._window
         run = torch.repeat_interleave(counts)
         number = torch.arange(len(run), device=rows.device) - (counts.cumsum(0) - counts)[run]

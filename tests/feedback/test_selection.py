@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from rlhf_ray.feedback.selection import EpisodePool, choose_queries, disagreement, excerpts
+from tests.support import episode, small
+
+CLIPS = [episode([i, 0], [0]) for i in range(6)]
+
+
+def test_disagreement_is_the_variance_of_the_members_preferences():
+    assert disagreement(np.array([[2.0, 0], [0, 1]])) == pytest.approx(np.var(expit([2, -1])))
+
+
+def test_the_most_disputed_pair_is_asked_first_and_never_twice():
+    scores, rng = np.array([[0, 0, 0, 0, 2, -2], [0, 0, 0, 0, -2, 2]]), np.random.default_rng(0)
+    assert sorted(choose_queries(CLIPS, scores, [], (1, 2), rng)[0]) == [4, 5]
+    copies = [episode([i, 0], [0]) for i in (5, 4)]
+    assert sorted(choose_queries(CLIPS, scores, [copies], (1, 2), rng)[0]) != [4, 5]
+
+
+def test_a_batch_holds_no_query_twice():
+    chosen = choose_queries(CLIPS, None, [], (6, 5), np.random.default_rng(0))
+    assert len({frozenset(query) for query in chosen}) == 6
+
+
+def test_recent_and_uniform_pools():
+    config, pool = small(query_selection="uniform"), EpisodePool()
+    for number in range(1_000):
+        pool.add(episode([number, 0], [0]), config)
+    recent, uniform = (
+        [each.observations[0, 0] for each in pool.candidates(name, np.random.default_rng(0))]
+        for name in ("recent", "uniform")
+    )
+    assert recent == list(range(1_000 - len(recent), 1_000))
+    assert len(uniform) == 100
+    assert np.mean(uniform) == pytest.approx(500, abs=100)
+
+
+def test_clips_have_the_set_length_and_only_the_last_ends_the_episode():
+    whole = episode(range(31), [0] * 30, terminated=True)
+    parts = excerpts([whole] * 20 + [CLIPS[0]], 10, np.random.default_rng(0))
+    assert {len(part.clip) for part in parts} == {10, 1}
+    assert {part.stop for part in parts if part.clip.terminated} == {30}
+    assert [(p.start, p.stop) for p in excerpts([whole], None, np.random.default_rng(0))] == [
+        (0, 30)
+    ]

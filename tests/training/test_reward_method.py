@@ -1,0 +1,135 @@
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import rlhf_ray
+from rlhf_ray import UserError
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.play import play_episode
+from rlhf_ray.feedback.simulated import SimulatedTeacher
+from rlhf_ray.feedback.store import Store
+from tests.support import algorithm_for, column, learner_of, same_weights, small, train_until
+from tests.toy_envs import prefers_the_target
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+BEST_RETURN = 14.5  # about what heading straight for the target earns
+
+
+def preferences(pays="none", **settings):
+    defaults = {
+        "preset": "preferences",
+        "env_kwargs": {"pays": pays},
+        "teacher": "tests.toy_envs:prefers_the_target",
+        "intervention_steps": [256, 512, 1_024, 1_536],
+        "max_queries": 12,
+        "steps": 3_500,
+    }
+    return small(**defaults | settings)
+
+
+def true_return(policy):
+    env = Env(small())
+    return np.mean([prefers_the_target(play_episode(env, policy.choose, s)) for s in range(30)])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"wait": False, "teacher_delay": 3, "max_steps_ahead": 600}, {"clip_steps": 5}],
+    ids=["waiting", "late answers", "clips"],
+)
+def test_a_task_with_no_reward_is_learned_from_rankings_at_no_extra_steps(settings):
+    with algorithm_for(preferences(**settings)) as algorithm:
+        result = train_until(algorithm)
+        assert true_return(algorithm.policy()) > 0.7 * BEST_RETURN
+        assert algorithm.loop.rewards.held_out_accuracy > 0.7
+    assert result["queries_answered"] == 12
+    assert algorithm.loop.progress.online_steps == result["num_env_steps_sampled_lifetime"] == 3_500
+
+
+def test_the_whole_replay_holds_the_newest_model_s_rewards():
+    with algorithm_for(
+        preferences(steps=1_200, max_queries=2, env_reward_weight=0.5, pays="closeness")
+    ) as algorithm:
+        train_until(algorithm)
+        learner, model = learner_of(algorithm), algorithm.loop.rewards.model
+    table = learner.replay.online
+    expected = model.rewards(table, table.rows_since(0), 0) / learner.trainer.reward_scale
+    assert column(table, "feedback_rewards") == pytest.approx(expected.numpy(), abs=1e-5)
+    assert np.abs(expected).mean() > 0
+    assert column(table, "env_rewards").min() > 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"reward_model": "transformer", "reward_updates": 3, "query_selection": "uniform"},
+        {
+            "reward_model": "mlp",
+            "reward_updates": 3,
+            "surf": True,
+            "rune": 0.05,
+            "prefer_demos": True,
+        },
+        {"feedback": "bonus"},
+    ],
+    ids=["default", "transformer", "extensions", "bonus"],
+)
+def test_at_weight_zero_scrambled_rewards_give_the_same_weights(settings):
+    env, rng = Env(small()), np.random.default_rng()
+    shown = [play_episode(env, lambda _: 2, seed, epsilon=0.5) for seed in range(8)]
+    scrambled = [replace(each, rewards=np.float32(rng.normal(size=20) * 100)) for each in shown]
+    runs = []
+    for pays, demonstrations in (("closeness", shown), ("noise", scrambled)):
+        config = preferences(
+            pays, steps=2_200, max_queries=6, reward_threshold=1, demos="given", **settings
+        )
+        with algorithm_for(config, demonstrations=demonstrations) as algorithm:
+            train_until(algorithm)
+            runs.append(
+                (algorithm.policy(), algorithm.loop.interventions.answers, algorithm.loop.progress)
+            )
+    assert runs[0][1] == runs[1][1]
+    assert runs[0][2].env_steps == runs[1][2].env_steps == 2_200
+    assert runs[0][2].final_returns != runs[1][2].final_returns
+    assert same_weights(runs[0][0], runs[1][0])
+
+
+def test_an_env_that_cannot_be_replayed_gets_episodes_filmed_as_they_are_played():
+    config, store = (
+        preferences(env_kwargs={"fault": "ignores its seed"}, steps=500, max_queries=1),
+        Store(None),
+    )
+    teacher = SimulatedTeacher(config, store, 20)
+    teacher.watches_videos, teacher.ask = True, store.add_query
+    with algorithm_for(config, teacher=teacher) as algorithm:
+        train_until(algorithm)
+    assert algorithm.loop.progress.online_steps == 400
+    assert all(store.video(store.keys()[0], position) for position in range(5))
+
+
+def test_an_earlier_run_s_answers_teach_a_new_one(tmp_path):
+    first = rlhf_ray.train(preferences(out=tmp_path / "first"))
+    assert (first.path / "learned_reward.png").read_bytes().startswith(b"\x89PNG")
+    logged = {name for row in first.history() for name in row}
+    assert {"train/learned_return", "reward_model/held_out_accuracy"} <= logged
+
+    again = preferences(teacher="human", max_queries=0, labels_from=first.path, seed=1)
+    second = rlhf_ray.train(again.replace(out=tmp_path / "second"))
+    assert second.summary["queries_answered"] == 0
+    assert true_return(rlhf_ray.load_policy(second)) > 0.7 * BEST_RETURN
+    with pytest.raises(UserError, match="observations or actions differ"):
+        rlhf_ray.train(again.replace(env="CartPole-v1", env_kwargs={}, out=tmp_path / "third"))
+
+
+@pytest.mark.parametrize(("pays", "warnings"), [("zero", 1), ("closeness", 0)])
+def test_a_long_stretch_of_zeros_is_pointed_out(caplog, pays, warnings):
+    with (
+        caplog.at_level(logging.WARNING),
+        algorithm_for(small(env_kwargs={"pays": pays})) as algorithm,
+    ):
+        train_until(algorithm)
+    assert caplog.text.count("--preset preferences") == warnings
