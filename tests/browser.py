@@ -25,6 +25,7 @@ _OFFLINE = [
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*, EXCLUDE localhost",
 ]
+script_errors = []  # uncaught in any page
 _running = []  # Playwright allows one instance per thread
 
 
@@ -50,6 +51,7 @@ def new_page(browser, **options):
     """A blank page with storage of its own. `options` are those of Playwright's `new_context`."""
     page = browser.new_context(**options).new_page()
     page.context.set_default_timeout(TIMEOUT_MS)
+    page.on("pageerror", lambda error: script_errors.append(error))
     return page
 
 

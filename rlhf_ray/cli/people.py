@@ -1,6 +1,7 @@
 """The commands for working with people: label, invite, record and export."""
 
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -44,6 +45,7 @@ def label(
         raise UserError(f"--new-queries can't be {new_queries}: give 0 to {MAX_NEW_QUERIES:,}.")
     options = PageOptions(host=host, port=port, share=share, public_url=public_url)
     needed = None if answers_per_query is None else _answers_per_query(answers_per_query)
+    _stop_cleanly_on_signals()
     answers = collect_answers(Run.open(run), options, new_queries, needed)
     print(f"New answers: {answers}. To learn from them: rlhf-ray resume {shlex.quote(str(run))}")
 
@@ -103,8 +105,9 @@ def record(
     options = PageOptions(host=host, port=port, share=share, public_url=public_url)
     # A weight of 0 lets in envs that give no reward.
     config = Config(env=env, env_reward_weight=0).replace(**parse_assignments(settings or ()))
+    _stop_cleanly_on_signals()
     saved = record_demonstrations(config, out, options, speed, keys)
-    print(f"{out} holds {saved.episodes} episodes ({saved.steps:,} steps).")
+    print(f"Episodes in {out}: {saved.episodes} ({saved.steps:,} steps).")
     if saved.episodes:
         command = ["rlhf-ray", "train", "--env", config.env, "--demos", str(out)]
         command += [word for setting in settings or () for word in ("--set", setting)]
@@ -121,7 +124,13 @@ def export(
     from rlhf_ray.feedback.export import export_labels
     from rlhf_ray.run_folder import Run
 
-    print(f"Wrote {export_labels(Run.open(run), labels)} answers to {labels}.")
+    print(f"Answers written to {labels}: {export_labels(Run.open(run), labels)}.")
+
+
+def _stop_cleanly_on_signals() -> None:
+    """SIGTERM acts as Ctrl-C, and Ctrl-C's signal works in a shell's background job too."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
 
 
 def _answers_per_query(text: str) -> "AnswersPerQuery":

@@ -2,14 +2,18 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import count, islice
+
+import numpy as np
 
 from rlhf_ray.cluster import ray_session
 from rlhf_ray.config import PageOptions
 from rlhf_ray.envs.build import Env
-from rlhf_ray.envs.video import play_and_film
+from rlhf_ray.envs.play import play_episode
+from rlhf_ray.envs.video import film_again, play_and_film
+from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.query import Query
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
 from rlhf_ray.labeling.desk import Desk, check_page, open_desk
@@ -27,7 +31,7 @@ def collect_answers(
         made = _new_queries(run, store.keys(), new_queries) if new_queries else iter(())
         planned = store.count_filmed() + new_queries
         needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the latter
             first = list(islice(made, 1))  # an env that can't be filmed fails before Ray starts
             with ray_session(), open_desk(run, options, needed) as desk:
                 desk.publish("collecting", planned)
@@ -52,11 +56,29 @@ def _new_queries(run: Run, taken: list[str], wanted: int) -> Iterator[tuple[Quer
         for number in islice((n for n in count(1) if f"extra-{n}" not in taken), wanted):
             rng = config.rng("extra query", number)
             played = [
-                play_and_film(env, policy.choose, int(rng.integers(2**31)), epsilon)
+                _play_clip(env, policy.choose, epsilon, config.clip_steps, rng)
                 for epsilon in config.clip_epsilons()
             ]
             clips = tuple(episode for episode, _ in played)
             yield Query(f"extra-{number}", step, clips), [mp4 for _, mp4 in played]
+
+
+def _play_clip(
+    env: Env,
+    act: Callable[[np.ndarray], int],
+    epsilon: float,
+    steps: int | None,
+    rng: np.random.Generator,
+) -> tuple[Episode, bytes]:
+    """An episode, or `steps` of one: any stretch if the env replays exactly, else the first."""
+    seed = int(rng.integers(2**31))
+    if steps:
+        episode = play_episode(env, act, seed, epsilon)
+        start = int(rng.integers(max(0, len(episode) - steps) + 1))
+        stop = min(start + steps, len(episode))
+        if video := film_again(env, episode, start, stop):
+            return episode.clip(start, stop), video
+    return play_and_film(env, act, seed, epsilon, steps)
 
 
 def _report_until_stopped(desk: Desk, answers_before: int) -> None:

@@ -40,13 +40,14 @@ def owner_routes(
     @router.get("/overview")
     def overview() -> dict[str, Any]:
         history = run.history()
+        [(asked_at,)] = store.database.run("SELECT max(step) FROM queries WHERE NOT copied")
         return (
             progress.tell(OWNER.name, len(store.open_queries(needed, filmed=True)))
             | _team(store, progress)
             | {
                 "run": run.path.name,
                 "env": env,
-                "env_steps": history[-1]["env_steps"] if history else 0,
+                "env_steps": max(history[-1]["env_steps"] if history else 0, asked_at or 0),
                 "curves": {name: points for name in CURVES if (points := _curve(history, name))},
                 "video": video.refresh(is_training=progress.is_training),
                 "picture": picture.stat().st_mtime if picture.exists() else None,

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from rlhf_ray.labeling.access import Access
 from rlhf_ray.labeling.gate import Gate
 
 MAX_REQUEST_BYTES = 4_096
+
+# FastAPI hides this warning about itself, but not thread-safely, and Gradio loads on a thread.
+warnings.filterwarnings("ignore", r"The '\w+' attribute with value .* `Field\(\)`")
 
 
 class Server:

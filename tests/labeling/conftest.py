@@ -1,6 +1,6 @@
 import pytest
 
-from tests.browser import launch_browser
+from tests.browser import launch_browser, script_errors
 from tests.labeling.support import Site
 
 
@@ -13,17 +13,11 @@ def _chromium():
 @pytest.fixture
 def browser(_chromium):
     """Chromium. A script error in any page fails the test."""
-    errors = []
-
-    def watch(context):
-        context.on("weberror", lambda error: errors.append(error.error))
-
-    _chromium.on("context", watch)
+    script_errors.clear()
     yield _chromium
-    _chromium.remove_listener("context", watch)
     for context in _chromium.contexts:
         context.close()
-    assert not errors
+    assert not script_errors
 
 
 @pytest.fixture
@@ -36,4 +30,5 @@ def serve(tmp_path):
 
     yield serve
     for site in sites:
+        site.page.wait_until_ready()  # Gradio must not build two apps at once
         site.cut_off()
