@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from rlhf_ray.errors import UserError
     from rlhf_ray.evaluation import evaluate
     from rlhf_ray.policy import load_policy
+    from rlhf_ray.report.page import write_report
     from rlhf_ray.run_folder import Run
     from rlhf_ray.training.algorithm import RLHFDQN, RLHFDQNConfig
+    from rlhf_ray.tuning.search import tune
 
 __all__ = [
     "RLHFDQN",
@@ -23,6 +25,8 @@ __all__ = [
     "load_policy",
     "resume",
     "train",
+    "tune",
+    "write_report",
 ]
 
 # Loaded on first use: Ray and torch take seconds to import.
@@ -37,6 +41,8 @@ _MODULES = {
     "load_policy": "policy",
     "resume": "api",
     "train": "api",
+    "tune": "tuning.search",
+    "write_report": "report.page",
 }
 
 

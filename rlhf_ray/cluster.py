@@ -1,25 +1,28 @@
-"""Start Ray on loopback, so that it contacts nothing outside."""
+"""Start Ray on loopback, so that it contacts nothing outside, or join a cluster."""
 
 import importlib
 import logging
 import os
 import secrets
+import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 from rlhf_ray.config import Config
+from rlhf_ray.errors import UserError, one_line
 
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every OS, this keeps listeners on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the current folder
 }
-
 # More than this wait for the learner, unless the env is slow.
 _MOST_DEFAULT_RUNNERS = 4
+_CONNECT_SECONDS = 5
 
-NO_GPU = "A GPU was asked for, but torch finds none: set device=auto, or install torch for CUDA."
+NO_GPU = "A GPU was asked for, but there is none: set device=auto, or install torch for CUDA."
 
 
 def cpu_count() -> int:
@@ -39,46 +42,113 @@ def cpus_needed(config: Config) -> int:
     return max(cpu_count(), (config.num_env_runners or 0) + config.num_learners)
 
 
-def has_gpu(*, in_this_process: bool) -> bool:
+def capacity(resource: str) -> float:
+    """How much of it the cluster has, or can scale up to."""
     import ray
+    from ray._private.state import state
+
+    most = state.get_max_resources_from_cluster_config() or {}
+    return max(ray.cluster_resources().get(resource, 0), most.get(resource, 0))
+
+
+def has_local_gpu() -> bool:
     import torch
 
-    if in_this_process or not ray.is_initialized():
-        return torch.cuda.is_available()
-    return ray.cluster_resources().get("GPU", 0) > 0
+    return torch.cuda.is_available()
 
 
-def start_ray(num_cpus: int | None = None) -> bool:
-    """Start a private Ray unless this process is already in one. True if it started one."""
+def in_submitted_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def lasting_path(path: Path) -> Path:
+    """A submitted job works in a folder that Ray deletes, so its results go under the home folder."""
+    if in_submitted_job() and "runtime_resources" in path.resolve().parts:
+        inside = path.resolve().is_relative_to(Path.cwd())
+        return (
+            Path.home()
+            / "rlhf-ray"
+            / (path.resolve().relative_to(Path.cwd()) if inside else path.name)
+        )
+    return path
+
+
+def check_address(address: str | None) -> None:
+    """Ray would retry an unreachable address for minutes."""
+    if address in (None, "auto"):
+        return
+    host, _, port = str(address).rpartition(":")
+    if "://" in host or not port.isdecimal():
+        raise UserError(
+            f"--address takes auto or the head's HOST:PORT, not {address!r}. "
+            "From outside the cluster, use `ray job submit`."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, OverflowError) as error:
+        raise UserError(
+            f"No Ray cluster answers at {address} ({error}): check --address."
+        ) from None
+
+
+def start_ray(num_cpus: int | None = None, address: str | None = None) -> bool:
+    """Start or join Ray, unless this process is in one already. True if it did."""
     import ray
     from ray._private import ray_constants
-    from ray._private.node import Node
 
     if ray.is_initialized():
         return False
+    # Ray read its environment when it was imported, which may have been before this module.
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # or `uv run` uploads the current folder
+    if address or in_submitted_job():
+        _join(address or "auto")
+    else:
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        _start_private(num_cpus)
+    return True
+
+
+def _start_private(num_cpus: int | None) -> None:
+    import ray
+    from ray._private.node import Node
+
     os.environ.update(_PRIVATE_RAY)
-    # Ray read these when it was imported, which may have been before this module.
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     # Otherwise Ray would write a token into the home folder.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # The API server queries cloud metadata addresses, even with the dashboard and reports off.
     with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
-        ray.init(
-            address="local",
-            num_cpus=num_cpus,
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-        )
-    return True
+        ray.init("local", num_cpus=num_cpus, include_dashboard=False, logging_level=logging.ERROR)
+
+
+def _join(address: str) -> None:
+    import ray
+
+    # A job's own --working-dir has brought its modules already.
+    modules = [] if in_submitted_job() else _modules_from_current_folder()
+    try:
+        ray.init(address, runtime_env={"py_modules": modules}, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(f"Can't join the Ray cluster at {address}: {one_line(error)}") from error
+
+
+def _modules_from_current_folder() -> list[str]:
+    """The user's own modules and packages that are loaded: other nodes won't have them."""
+    names = {name for name in sys.modules if name.isidentifier()} - {"rlhf_ray", "__main__"}
+    places = (Path.cwd() / f"{name}{suffix}" for name in sorted(names) for suffix in ("", ".py"))
+    loaded = [str(getattr(module, "__file__", "")) for module in list(sys.modules.values())]
+    return [
+        str(place)
+        for place in places
+        if place.exists() and any(Path(file).is_relative_to(place) for file in loaded)
+    ]
 
 
 @contextmanager
-def ray_session(num_cpus: int | None = None) -> Iterator[None]:
+def ray_session(num_cpus: int | None = None, address: str | None = None) -> Iterator[None]:
     """Ray for the length of a command. A Ray that was already running is left running."""
     import ray
 
-    started = start_ray(num_cpus)
+    started = start_ray(num_cpus, address)
     try:
         yield
     finally:
@@ -91,5 +161,5 @@ def preload_in_workers(module: str, workers: int) -> None:
     import ray
 
     load = ray.remote(num_cpus=0)(lambda: bool(importlib.import_module(module)))
-    for _ in range(workers):
+    for _ in range(min(workers, cpu_count())):
         load.remote()

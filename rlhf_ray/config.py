@@ -1,6 +1,7 @@
 """Every setting of a run. docs/settings.md is generated from the descriptions here."""
 
 import difflib
+import math
 import zlib
 from collections.abc import Mapping
 from importlib import resources
@@ -18,6 +19,15 @@ if TYPE_CHECKING:
     import numpy as np
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+# With `intervention_steps`, what `scale` multiplies.
+_SCALED = (
+    "steps",
+    "epsilon_decay_steps",
+    "first_intervention",
+    "intervention_gap",
+    "pretrain_updates",
+    "intervention_updates",
+)
 
 
 class Settings(pydantic.BaseModel):
@@ -59,13 +69,19 @@ class PageOptions(Settings):
 
 
 class Config(Settings):
-    """What to learn, from whom, and how. `Config(preset=NAME, ...)` starts from a preset."""
+    """What to learn, from whom, and how.
+
+    `preset` names settings to start from. `scale` multiplies the budget, the epsilon decay, the
+    schedule and the offline updates.
+    """
 
     # The task
     env: str = "LunarLander-v3"
     """A Gymnasium id, or `module:factory`."""
     env_kwargs: dict[str, pydantic.JsonValue] = {}
     """Keyword arguments for the env."""
+    wrappers: tuple[str | dict[str, dict[str, pydantic.JsonValue]], ...] = ()
+    """Innermost first: a name in `gymnasium.wrappers` or `module:Class`, or that and arguments."""
     max_episode_steps: PositiveInt | None = None
     """Cut episodes off here. Unset: the env's own limit, or 2,000 if it has none."""
     reward_threshold: float | None = None
@@ -81,7 +97,7 @@ class Config(Settings):
 
     # Demonstrations
     demos: str | None = None
-    """RLlib JSON (a file, folder or glob), or a scripted demonstrator: `novice`, `expert`."""
+    """RLlib JSON or Parquet (file, folder or glob), `minari:ID`, or scripted: `novice`, `expert`."""
     demo_steps: PositiveInt = 30_000
     """How many steps a scripted demonstrator plays."""
     pretrain_updates: NonNegativeInt = 2_000
@@ -118,7 +134,7 @@ class Config(Settings):
         0.5,
     )
     """The epsilons of the episodes played for a query, spread over its clips."""
-    bonus: PositiveFloat | None = None
+    bonus: NonNegativeFloat | None = None
     """The best clip's bonus; the worst gets minus this. Unset: the spread of the returns."""
     intervention_updates: NonNegativeInt = 192
     """Offline updates after each intervention."""
@@ -230,6 +246,8 @@ class Config(Settings):
     """Env steps between checks of the greedy policy. Each check saves a policy snapshot."""
     eval_episodes: Annotated[int, Field(ge=2, le=100_000)] = 100
     """Fresh episodes in a full check, and in the final score."""
+    offline_probe_episodes: NonNegativeInt = 2
+    """Greedy episodes before and after each offline phase, for the report."""
     checkpoint_seconds: PositiveFloat = 60
     """The least time between checkpoints. Large ones are spaced to take under 4% of the time."""
     keep_checkpoints: PositiveInt = 2
@@ -253,10 +271,25 @@ class Config(Settings):
     runner_timeout: PositiveFloat = 120
     """Seconds without a word after which a runner counts as hung, and is restarted."""
 
-    def __init__(self, *, preset: str | None = None, **values: Any) -> None:
+    def __init__(self, *, preset: str | None = None, scale: float = 1, **values: Any) -> None:
         if isinstance(values.get("demos"), Path):
             values["demos"] = str(values["demos"])
         super().__init__(**((_read_preset(preset) if preset else {}) | values))
+        if scale != 1:
+            super().__init__(**(self.model_dump(exclude_unset=True) | self._scaled(scale)))
+
+    def _scaled(self, scale: object) -> dict[str, Any]:
+        if not isinstance(scale, int | float) or not 0 < scale <= 1e6:
+            raise UserError(
+                f"The setting scale can't be {scale!r}: give a number above 0, such as 0.05."
+            )
+        fixed = self.with_fixed_schedule()
+        scaled: dict[str, Any] = {
+            name: math.ceil(round(getattr(fixed, name) * scale, 6)) for name in _SCALED
+        }
+        if self.intervention_steps is not None:
+            scaled["intervention_steps"] = [round(step * scale) for step in self.intervention_steps]
+        return scaled
 
     @property
     def uses_env_reward(self) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 from rlhf_ray.config import Config
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes, evaluation_seeds, standard_error
-from rlhf_ray.envs.video import play_and_film
+from rlhf_ray.envs.video import as_gif, play_and_film
 from rlhf_ray.errors import UserError
+from rlhf_ray.mirror import readable
 from rlhf_ray.policy import Policy, load_policy
 from rlhf_ray.run_folder import Run, write_atomically
 
@@ -25,12 +26,13 @@ def evaluate(
     seed: int = 0,
     video: "str | os.PathLike[str] | None" = None,
 ) -> dict[str, Any]:
-    """Greedy returns on seeds that the run never used. `video` gets the first episode, as MP4."""
+    """Greedy returns on seeds that the run never used. `video` gets the first episode: MP4 or GIF."""
     from scipy.special import stdtrit
 
     if not 1 <= episodes <= MAX_EPISODES:
         raise UserError(f"--episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
-    config, policy = Run.open(run).config.replace(seed=seed), load_policy(run)
+    with readable(run) as folder:
+        config, policy = Run.open(folder).config.replace(seed=seed), load_policy(folder)
     with closing(Env(config)) as env:
         if env.spaces.to_json() != policy.spaces.to_json():
             raise UserError(
@@ -54,11 +56,11 @@ def evaluate(
 
 
 def film_policy(policy: Policy, config: Config, path: Path) -> None:
-    if path.suffix.lower() != ".mp4":
-        raise UserError(f"Videos are MP4: give {path} a name that ends in .mp4.")
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UserError(f"Give the video {path} a name that ends in .mp4 or .gif.")
     with closing(Env(config, render=True)) as env:
         _, video = play_and_film(env, policy.choose, evaluation_seeds(config, "eval", 0, 1)[0])
     try:
-        write_atomically(path, video)
+        write_atomically(path, as_gif(video) if path.suffix.lower() == ".gif" else video)
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror}.") from None

@@ -12,6 +12,7 @@ import safetensors.numpy
 from rlhf_ray.dqn.network import Architecture, QNetwork, Weights, get_weights, seeded, set_weights
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
+from rlhf_ray.mirror import readable
 from rlhf_ray.run_folder import Run, check_version, write_atomically
 
 FORMAT_VERSION = 1
@@ -53,7 +54,11 @@ class Policy:
 
 def load_policy(run: "str | os.PathLike[str]") -> Policy:
     """A run's delivered policy, or its newest snapshot if it is unfinished. Takes a file too."""
-    path = Path(run)
+    with readable(run) as path:
+        return _load(path)
+
+
+def _load(path: Path) -> Policy:
     if not path.is_file():
         folder = Run.open(path)
         saved = [file for file in (*folder.snapshots(), folder.policy_path) if file.exists()]

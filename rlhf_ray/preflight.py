@@ -2,7 +2,13 @@
 
 from contextlib import closing
 
-from rlhf_ray.cluster import NO_GPU, default_runner_count, has_gpu
+from rlhf_ray.cluster import (
+    NO_GPU,
+    check_address,
+    default_runner_count,
+    has_local_gpu,
+    in_submitted_job,
+)
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Playthrough
@@ -15,7 +21,7 @@ from rlhf_ray.run_folder import Run
 _TRIES = 5  # training outlives an env that raises now and then, so this must too
 
 
-def check(config: Config, page: PageOptions, *, is_local: bool) -> None:
+def check(config: Config, page: PageOptions, address: str | None) -> None:
     if config.feedback == "none" and not config.uses_env_reward and not config.demos:
         raise UserError(
             "With no feedback and env reward weight 0 there is nothing to learn from: drop one."
@@ -24,7 +30,9 @@ def check(config: Config, page: PageOptions, *, is_local: bool) -> None:
         find_rule(config.teacher)
     if config.asks_people:
         check_page(page)
-    if config.device == "cuda" and is_local and not has_gpu(in_this_process=True):
+    check_address(address)
+    learns_elsewhere = config.num_learners and (address or in_submitted_job())
+    if config.device == "cuda" and not learns_elsewhere and not has_local_gpu():
         raise UserError(NO_GPU)
     _check_env(config)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,9 +54,9 @@ class Run:
             raise _in_use(path)
 
     @classmethod
-    def create(cls, config: Config) -> "Run":
+    def create(cls, config: Config, path: Path | None = None) -> "Run":
         """Claim a folder for a new run. One that holds anything is never overwritten."""
-        path = config.out or _unused_folder(config)
+        path = path or config.out or unused_folder(Path("runs"), config.env)
         try:
             cls.check_unused(path)
             path.mkdir(parents=True, exist_ok=True)
@@ -66,7 +67,10 @@ class Run:
             raise UserError(
                 f"Can't create {path}: {error.strerror}. Choose another --out."
             ) from None
-        write_atomically(path / "run.json", json.dumps({"version": FORMAT_VERSION}).encode())
+        write_atomically(
+            path / "run.json",
+            json.dumps({"version": FORMAT_VERSION, "id": uuid.uuid4().hex}).encode(),
+        )
         run = cls(path)
         run.save_config(config)
         return run
@@ -85,6 +89,11 @@ class Run:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    @property
+    def identity(self) -> str:
+        """The same for every copy of the run."""
+        return json.loads((self.path / "run.json").read_bytes())["id"]
 
     @property
     def config(self) -> Config:
@@ -156,14 +165,17 @@ def _in_use(path: Path) -> UserError:
     return UserError(f"{path} is already in use: choose another --out{cure}.")
 
 
-def _unused_folder(config: Config) -> Path:
-    name = re.sub(r"[^\w-]+", "-", config.env) + datetime.now().strftime("-%Y%m%d-%H%M%S")
+def unused_folder(parent: Path, label: str) -> Path:
+    """A new, empty folder, named by the label and the time."""
+    name = re.sub(r"[^\w-]+", "-", label) + datetime.now().strftime("-%Y%m%d-%H%M%S")
     for attempt in count(1):
-        path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
+        path = parent / (name if attempt == 1 else f"{name}-{attempt}")
         try:
             path.mkdir(parents=True)
         except FileExistsError:
-            continue
+            if path.exists():
+                continue
+            raise UserError(f"{parent} isn't a folder: give an --out.") from None
         except OSError as error:
             raise UserError(f"Can't create {path}: {error.strerror}. Give an --out.") from None
         break

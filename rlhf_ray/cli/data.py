@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(help="Look at demonstrations.", no_args_is_help=True)
+app = typer.Typer(help="Look at and convert demonstrations.", no_args_is_help=True)
 
 
 @app.command()
 def info(
-    path: Annotated[str, typer.Argument(help="RLlib JSON: a file, folder or glob.")],
+    path: Annotated[str, typer.Argument(help="A file, folder or glob, or minari:ID.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Count the episodes, steps, returns and actions."""
     from rlhf_ray.datasets.demonstrations import describe_episodes
-    from rlhf_ray.datasets.rllib_json import read_episodes
+    from rlhf_ray.datasets.reading import read_episodes
 
     facts = describe_episodes(read_episodes(path))
     if as_json:
@@ -33,3 +33,21 @@ def info(
         print(
             f"Actions:       {', '.join(f'{k}: {v:,}' for k, v in facts['action_counts'].items())}"
         )
+
+
+@app.command()
+def convert(
+    source: Annotated[str, typer.Argument(help="RLlib JSON or Parquet, or a Minari dataset.")],
+    dest: Annotated[str, typer.Argument(help="A new .json file, or minari:ID.")],
+    env: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Its time limit tells which `dones` are time-outs."),
+    ] = None,
+) -> None:
+    """Write demonstrations as RLlib JSON or as a Minari dataset."""
+    from rlhf_ray.config import Config
+    from rlhf_ray.datasets import demonstrations
+    from rlhf_ray.envs.build import Env
+
+    episodes = demonstrations.convert(source, dest, Env(Config(env=env)) if env else None)
+    print(f"Wrote {len(episodes):,} episodes ({sum(map(len, episodes)):,} steps) to {dest}.")

@@ -1,11 +1,14 @@
 """The `rlhf-ray` command."""
 
 import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import typer
 
-from rlhf_ray.cli import data, people, runs
-from rlhf_ray.errors import UserError
+from rlhf_ray.cli import data, export, people, runs, studies
+from rlhf_ray.errors import Interrupted, UserError
 
 app = typer.Typer(
     help="Teach a Gymnasium agent with demonstrations and people's rankings, on Ray.",
@@ -13,10 +16,27 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(runs.train)
-app.command()(runs.resume)
+
+
+def _saying_how_to_go_on(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer exits with 130 on Ctrl-C, but says nothing."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except Interrupted as interruption:
+            print(interruption, file=sys.stderr)
+            raise
+
+    return run
+
+
+app.command()(_saying_how_to_go_on(runs.train))
+app.command()(_saying_how_to_go_on(runs.resume))
 app.command("eval")(runs.evaluate)
-for command in (people.record, people.label, people.invite, people.export):
+app.command()(_saying_how_to_go_on(studies.tune))
+for command in (people.record, people.label, people.invite, studies.report, export.export):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

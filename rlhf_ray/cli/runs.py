@@ -1,8 +1,6 @@
 """Commands that train and score."""
 
 import json
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,63 +12,71 @@ if TYPE_CHECKING:
     from rlhf_ray.run_folder import Run
 
 
-def _option(metavar: str, text: str, *names: str, panel: str | None = None) -> Any:
+def option(metavar: str, text: str, *names: str, panel: str | None = None) -> Any:
     return typer.Option(
         *names, metavar=metavar, help=text, show_default=False, rich_help_panel=panel
     )
 
 
-RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")]
-Steps = Annotated[str | None, _option("N", "The budget in env steps.")]
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its mirror's URI.")]
+Steps = Annotated[str | None, option("N", "The budget in env steps.")]
 Runners = Annotated[
-    int | None, _option("N", "Rollout workers. Default: to fit the machine.", panel="Ray")
+    int | None, option("N", "Rollout workers. Default: to fit the machine.", panel="Ray")
 ]
-LearnerCount = Annotated[int | None, _option("N", "Data-parallel learner processes.", panel="Ray")]
+LearnerCount = Annotated[int | None, option("N", "Data-parallel learner processes.", panel="Ray")]
+Address = Annotated[
+    str | None, option("ADDRESS", "Join a cluster: auto, or HOST:PORT.", "--address", panel="Ray")
+]
+Storage = Annotated[
+    str | None, option("URI", "Mirror the results there, as s3://BUCKET/NAME.", panel="Ray")
+]
 
 
 def train(
     env: Annotated[
-        str | None, _option("ID", "A Gymnasium id or module:factory. Default: LunarLander-v3.")
+        str | None, option("ID", "A Gymnasium id or module:factory. Default: LunarLander-v3.")
     ] = None,
     preset: Annotated[
         str | None,
-        _option("NAME", "preferences, budrys-online, budrys-pretrained or budrys-ranked."),
+        option("NAME", "preferences, budrys-online, budrys-pretrained or budrys-ranked."),
     ] = None,
-    config: Annotated[Path | None, _option("FILE", "Settings in YAML.")] = None,
+    config: Annotated[Path | None, option("FILE", "Settings in YAML.")] = None,
     assignments: Annotated[
-        list[str] | None, _option("KEY=VALUE", "Any setting. May be repeated.", "--set")
+        list[str] | None, option("KEY=VALUE", "Any setting. May be repeated.", "--set")
     ] = None,
     demos: Annotated[
-        str | None, _option("PATH", "RLlib JSON, or a scripted demonstrator: novice, expert.")
+        str | None, option("PATH", "RLlib JSON or Parquet, minari:ID, or scripted: novice, expert.")
     ] = None,
     feedback: Annotated[
-        str | None, _option("KIND", "none, bonus (default) or reward-model.")
+        str | None, option("KIND", "none, bonus (default) or reward-model.")
     ] = None,
     teacher: Annotated[
         str | None,
-        _option(
+        option(
             "NAME",
             "human (default), module:function, or a simulation: "
             "oracle, stochastic, mistake, skip, equal, myopic, random.",
         ),
     ] = None,
     env_reward_weight: Annotated[
-        float | None, _option("W", "How much the env's own reward counts. Default: 1.")
+        float | None, option("W", "How much the env's own reward counts. Default: 1.")
     ] = None,
-    max_queries: Annotated[int | None, _option("N", "The budget in rankings.")] = None,
+    max_queries: Annotated[int | None, option("N", "The budget in rankings.")] = None,
     steps: Steps = None,
-    seed: Annotated[int | None, _option("N", "Seeds every random choice. Default: 0.")] = None,
-    instructions: Annotated[str | None, _option("TEXT", "What labellers should prefer.")] = None,
-    labels_from: Annotated[Path | None, _option("RUN", "Start from that run's answers.")] = None,
+    seed: Annotated[int | None, option("N", "Seeds every random choice. Default: 0.")] = None,
+    instructions: Annotated[str | None, option("TEXT", "What labellers should prefer.")] = None,
+    labels_from: Annotated[Path | None, option("RUN", "Start from that run's answers.")] = None,
     wait: Annotated[
         bool | None,
         typer.Option("--wait/--no-wait", help="Wait for answers (default).", show_default=False),
     ] = None,
     out: Annotated[
-        Path | None, _option("RUN", "The run folder. Default: a new one in runs/.")
+        Path | None, option("RUN", "The run folder. Default: a new one in runs/.")
     ] = None,
+    address: Address = None,
     num_env_runners: Runners = None,
     num_learners: LearnerCount = None,
+    storage: Storage = None,
     host: Host = "127.0.0.1",
     port: Port = None,
     share: Share = False,
@@ -82,21 +88,21 @@ def train(
     from rlhf_ray.config_file import parse_assignments, read_settings
 
     values = (read_settings(config) if config else {}) | parse_assignments(assignments or [])
-    values |= _given(
-        {k: v for k, v in options.items() if k in Config.model_fields or k == "preset"}
-    )
+    values |= given({k: v for k, v in options.items() if k in Config.model_fields or k == "preset"})
     settings = Config(**values)
     page = PageOptions(host=host, port=port, share=share, public_url=public_url)
     from rlhf_ray import api
 
-    _finish(lambda: api.train(settings, page=page))
+    _print_result(api.train(settings, page=page, address=address, storage=storage))
 
 
 def resume(
     run: RunFolder,
     steps: Steps = None,
+    address: Address = None,
     num_env_runners: Runners = None,
     num_learners: LearnerCount = None,
+    storage: Storage = None,
     host: Host = "127.0.0.1",
     port: Port = None,
     share: Share = False,
@@ -106,18 +112,18 @@ def resume(
     from rlhf_ray import api
     from rlhf_ray.config import PageOptions
 
-    changes = _given(
+    changes = given(
         {"steps": steps, "num_env_runners": num_env_runners, "num_learners": num_learners}
     )
     page = PageOptions(host=host, port=port, share=share, public_url=public_url)
-    _finish(lambda: api.resume(run, page=page, **changes))
+    _print_result(api.resume(run, page=page, address=address, storage=storage, **changes))
 
 
 def evaluate(
     run: RunFolder,
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 100,
     seed: Annotated[int, typer.Option(metavar="N", help="Picks the episodes.")] = 0,
-    video: Annotated[Path | None, _option("FILE", "Write the first episode as MP4.")] = None,
+    video: Annotated[Path | None, option("FILE", "Write the first episode as MP4 or GIF.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each return.")] = False,
 ) -> None:
     """Score a run's policy on fresh episodes."""
@@ -135,19 +141,14 @@ def evaluate(
         print(f"Video: {video}")
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def given(options: dict[str, Any]) -> dict[str, Any]:
     from rlhf_ray.config_file import parse_assignments
 
     given = {name: value for name, value in options.items() if value is not None}
     return given | parse_assignments([f"steps={given['steps']}"] if "steps" in given else [])
 
 
-def _finish(work: Callable[[], "Run"]) -> None:
-    try:
-        run = work()
-    except KeyboardInterrupt as interruption:
-        print(str(interruption) or "Stopped.", file=sys.stderr)
-        raise typer.Exit(130) from None
+def _print_result(run: "Run") -> None:
     summary = run.summary
     steps = f"{summary['env_steps']:,} env steps and {summary['wall_seconds']:.0f} s"
     solved = summary["steps_to_solve"]
@@ -166,3 +167,4 @@ def _finish(work: Callable[[], "Run"]) -> None:
     print(f"Policy: {run.policy_path}")
     if run.video_path.exists():
         print(f"Video:  {run.video_path}")
+    print(f"Report: {run.path / 'report.html'}")

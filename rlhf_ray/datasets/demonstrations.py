@@ -2,15 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlhf_ray.config import Config
-from rlhf_ray.datasets.rllib_json import read_episodes
+from rlhf_ray.datasets.files import JSON_SUFFIXES
+from rlhf_ray.datasets.minari_format import PREFIX as MINARI_PREFIX
+from rlhf_ray.datasets.minari_format import write_minari
+from rlhf_ray.datasets.reading import read_episodes
+from rlhf_ray.datasets.rllib_json import write_episodes
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.demonstrators import DEMONSTRATORS, demonstrate
 from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError
 
 
 def load_demonstrations(config: Config, env: Env) -> list[Episode]:
@@ -19,6 +25,30 @@ def load_demonstrations(config: Config, env: Env) -> list[Episode]:
     if config.demos in DEMONSTRATORS:
         return demonstrate(config.demos, config)
     return read_episodes(config.demos, env.spaces, env.episode_limit)
+
+
+def convert(source: str, destination: str, env: Env | None) -> list[Episode]:
+    """Write any readable source as RLlib JSON or a Minari dataset. Nothing is overwritten.
+
+    `env` tells which `dones` are time-outs.
+    """
+    path = Path(destination)
+    is_minari = destination.startswith(MINARI_PREFIX)
+    if not is_minari and not destination.endswith(JSON_SUFFIXES):
+        raise UserError(
+            f"Can't tell the format of {destination}: end it in .json, or give {MINARI_PREFIX}ID."
+        )
+    if not is_minari and path.exists():
+        raise UserError(f"{destination} exists already: choose another name.")
+    episodes = read_episodes(source, None, env.episode_limit if env else None)
+    if is_minari:
+        write_minari(destination, episodes)
+        return episodes
+    try:
+        write_episodes(path, episodes, None)
+    except OSError as error:
+        raise UserError(f"Can't write {destination}: {error.strerror}.") from None
+    return episodes
 
 
 def describe_episodes(episodes: Sequence[Episode]) -> dict[str, Any]:

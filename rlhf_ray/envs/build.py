@@ -33,7 +33,7 @@ class Env:
         self, config: Config, *, render: bool = False, source: EnvSource | None = None
     ) -> None:
         self.name = config.env
-        self.gym_env = _make(source or find_env(config.env), config, render)
+        self.gym_env = _wrapped(_make(source or find_env(config.env), config, render), config)
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
         if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
             self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
@@ -144,4 +144,17 @@ def _make(source: EnvSource, config: Config, render: bool) -> gym.Env:
         raise UserError(
             f"{config.env} returned {type(env).__name__}: it must make a gymnasium.Env."
         )
+    return env
+
+
+def _wrapped(env: gym.Env, config: Config) -> gym.Env:
+    for entry in config.wrappers:
+        for name, arguments in ({entry: {}} if isinstance(entry, str) else entry).items():
+            wrapper = import_object(name if ":" in name else f"gymnasium.wrappers:{name}")
+            try:
+                env = wrapper(env, **arguments)
+            except (gym.error.Error, TypeError, ValueError, AssertionError) as error:
+                raise UserError(
+                    f"Can't apply the wrapper {name}: {one_line(error)}. Check its arguments."
+                ) from error
     return env

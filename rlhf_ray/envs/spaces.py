@@ -61,10 +61,10 @@ class Spaces:
         box = self.observation
         if not isinstance(box, spaces.Box) or box.dtype != np.uint8 or len(box.shape) < 2:
             return False
-        return min(box.shape[-3:-1] if self._channels_last else box.shape[-2:]) >= MIN_IMAGE_SIDE
+        return min(box.shape[-3:-1] if self.channels_last else box.shape[-2:]) >= MIN_IMAGE_SIDE
 
     @cached_property
-    def _channels_last(self) -> bool:
+    def channels_last(self) -> bool:
         shape = self.observation.shape or ()
         return len(shape) >= 3 and shape[-1] <= MAX_CHANNELS
 
@@ -87,7 +87,7 @@ class Spaces:
 
     def encode(self, observation: Any) -> np.ndarray:
         if self.is_image:
-            image = np.moveaxis(observation, -1, -3) if self._channels_last else observation
+            image = np.moveaxis(observation, -1, -3) if self.channels_last else observation
             return np.array(image, dtype=np.uint8, order="C").reshape(self.shape)
         if type(self.observation) is not spaces.Box:
             observation = spaces.flatten(self.observation, observation)

@@ -1,6 +1,7 @@
 """Film episodes as MP4 that browsers play."""
 
 import math
+import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import imageio.v2 as imageio
 import numpy as np
+from imageio_ffmpeg import get_ffmpeg_exe
 
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Playthrough, play_episode
@@ -85,3 +87,22 @@ def film_again(env: Env, episode: Episode, start: int, stop: int) -> bytes | Non
                     return None
                 play.step(int(episode.actions[step]))
         return camera.finish()
+
+
+def as_gif(mp4: bytes) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="rlhf-ray-") as folder:
+        source, target = Path(folder, "clip.mp4"), Path(folder, "clip.gif")
+        source.write_bytes(mp4)
+        own_palette = "split[a][b];[a]palettegen=64[p];[b][p]paletteuse=none"
+        command = [
+            get_ffmpeg_exe(),
+            "-v",
+            "error",
+            "-i",
+            str(source),
+            "-vf",
+            own_palette,
+            str(target),
+        ]
+        subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
+        return target.read_bytes()

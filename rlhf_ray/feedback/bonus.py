@@ -8,7 +8,7 @@ from rlhf_ray.feedback.query import Query
 
 def bonuses(query: Query, ranks: np.ndarray, config: Config) -> np.ndarray:
     """Linear in rank, from +size for first place to -size for last."""
-    size = config.bonus or _spread(query, config.env_reward_weight)
+    size = _spread(query, config.env_reward_weight) if config.bonus is None else config.bonus
     return size * (1 - 2 * (ranks - 1) / (len(ranks) - 1))
 
 

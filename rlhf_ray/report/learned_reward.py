@@ -1,6 +1,5 @@
 """A picture of what was learned: predicted reward over time, beside an episode."""
 
-import io
 from contextlib import closing, suppress
 from typing import Any
 
@@ -15,6 +14,7 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.reward.model import RewardModel
 from rlhf_ray.feedback.reward.rankings import Clips
 from rlhf_ray.policy import Policy
+from rlhf_ray.report.plots import png
 from rlhf_ray.run_folder import Run, write_atomically
 
 _PICTURES = 6
@@ -38,7 +38,6 @@ def draw_learned_reward(run: Run, config: Config, policy: Policy, model: RewardM
         axes.plot(steps, mean, linewidth=1.2)
         axes.axhline(0, color="0.6", linewidth=0.6)
         axes.set_ylabel(label)
-        axes.spines[["top", "right"]].set_visible(False)
     running.set_xlabel("step (the band is the ensemble's standard deviation)")
     for column, (step, frame) in enumerate(frames):
         picture = figure.add_subplot(grid[0, column])
@@ -47,9 +46,7 @@ def draw_learned_reward(run: Run, config: Config, policy: Policy, model: RewardM
         picture.set_axis_off()
         for axes in (per_step, running):
             axes.axvline(step, color="0.8", linewidth=0.6, zorder=0)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    write_atomically(run.path / "learned_reward.png", image.getvalue())
+    write_atomically(run.path / "learned_reward.png", png(figure))
 
 
 def _play(config: Config, policy: Policy) -> tuple[Episode, list[tuple[int, np.ndarray]]]:

@@ -74,6 +74,7 @@ class RLHFDQN(Algorithm):
         env.close()
         # RLlib would start Ray with its defaults, which query cloud metadata addresses.
         start_ray(cpus_needed(self.settings))
+        config.fit_to_cluster()
         super().__init__(config=config, **kwargs)
 
     @classmethod

@@ -1,5 +1,6 @@
 """The run's settings as an RLlib AlgorithmConfig."""
 
+import math
 import os
 from functools import partial
 from typing import Any, Self
@@ -9,7 +10,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-from rlhf_ray.cluster import NO_GPU, default_runner_count, has_gpu
+from rlhf_ray.cluster import NO_GPU, capacity, default_runner_count, has_local_gpu
 from rlhf_ray.config import Config
 from rlhf_ray.dqn.network import Architecture
 from rlhf_ray.envs.build import Env, EnvSource, find_env
@@ -74,7 +75,7 @@ class RLHFDQNConfig(AlgorithmConfig):
         return super().build_algo(*args, **kwargs)
 
     def resolve(self) -> None:
-        """Fold in what RLlib's builder methods set, find the env, and fit the machine."""
+        """Fold in what RLlib's builder methods set, and find the env."""
         self.settings = settings = self._current()
         is_registered = isinstance(self.env, str) and _global_registry.contains(
             ENV_CREATOR, self.env
@@ -87,12 +88,31 @@ class RLHFDQNConfig(AlgorithmConfig):
         env = self.make_env()
         self.spaces = env.spaces
         env.close()
+
+    def fit_to_cluster(self) -> None:
+        """Ask for GPUs if there are any. Ray would wait for ever for what it can't provide."""
+        settings = self.settings
+        share = self.num_gpus_per_learner or settings.gpus_per_learner
         if settings.device == "cpu":
-            self.num_gpus_per_learner = 0
-        elif has_gpu(in_this_process=settings.num_learners == 0):
-            self.num_gpus_per_learner = self.num_gpus_per_learner or settings.gpus_per_learner
-        elif settings.device == "cuda" or self.num_gpus_per_learner:
-            raise UserError(NO_GPU)
+            has_gpus = False
+        elif settings.num_learners:
+            has_gpus = capacity("GPU") >= math.ceil(settings.num_learners / (1 // share))
+        else:
+            has_gpus = has_local_gpu()
+        if (
+            not has_gpus
+            and settings.device != "cpu"
+            and (settings.device == "cuda" or self.num_gpus_per_learner)
+        ):
+            several = f"Ray has too few GPUs for {settings.num_learners} learners: set device=cpu, or use fewer."
+            raise UserError(several if settings.num_learners > 1 else NO_GPU)
+        self.num_gpus_per_learner = share if has_gpus else 0
+        cpus = self.num_env_runners + (0 if has_gpus else settings.num_learners)
+        if cpus > capacity("CPU"):
+            raise UserError(
+                f"These runners and learners need {cpus} CPUs, and the cluster has {capacity('CPU'):g}: "
+                "lower --num-env-runners or --num-learners."
+            )
 
     def _validate_new_api_stack_settings(self) -> None:
         """RLlib checks settings that aren't used here, and announces the stack each time."""

@@ -28,29 +28,23 @@ class Archive:
             gap = max(gap, self._config.checkpoint_seconds)
         return time.monotonic() >= self._saved_at + gap
 
-    def save_checkpoint(self) -> bool:
-        """False if it couldn't be written, in which case the earlier ones still stand."""
+    def save_checkpoint(self) -> None:
+        """Earlier ones go only once it is whole."""
         started, existing = time.monotonic(), self._run.checkpoints()
-        folder = self._run.path / "checkpoints"
-        partial = folder / "partial"
+        partial = self._run.path / "checkpoints" / "partial"
+        shutil.rmtree(partial, ignore_errors=True)
         try:
-            shutil.rmtree(partial, ignore_errors=True)
             self._algorithm.save_checkpoint(partial)
-            partial.rename(folder / f"{int(existing[-1].name) + 1 if existing else 0:06d}")
-        except OSError as error:
-            shutil.rmtree(partial, ignore_errors=True)
-            logger.warning(
-                "Can't write a checkpoint (%s). The last good one stands.", error.strerror
+            partial.rename(
+                partial.with_name(f"{int(existing[-1].name) + 1 if existing else 0:06d}")
             )
-            return False
-        else:
-            for old in self._run.checkpoints()[: -self._config.keep_checkpoints]:
-                shutil.rmtree(old)
-            return True
         finally:
-            self._saved_at = time.monotonic()
-            self._last_cost = self._saved_at - started
-            self.seconds_saving += self._last_cost
+            shutil.rmtree(partial, ignore_errors=True)
+        for old in self._run.checkpoints()[: -self._config.keep_checkpoints]:
+            shutil.rmtree(old)
+        self._saved_at = time.monotonic()
+        self._last_cost = self._saved_at - started
+        self.seconds_saving += self._last_cost
 
     def load_checkpoint(self) -> None:
         """Go back to the newest whole checkpoint."""

@@ -95,6 +95,12 @@ class Checks:
     def score(self, snapshot: Snapshot) -> list[float]:
         return self._play(snapshot, self._seeds("final score", snapshot))
 
+    def probe(self, snapshot: Snapshot) -> float:
+        seeds = evaluation_seeds(
+            self._config, "probe", snapshot.env_steps, self._config.offline_probe_episodes
+        )
+        return float(np.mean(self._play(snapshot, seeds)))
+
     def _is_confirmed(self, snapshot: Snapshot) -> bool:
         """A first pass is often luck, so stopping takes a second, with a margin, on new seeds."""
         returns = self._play_on(snapshot, "confirmation", [], _CONFIRMING_MARGIN)

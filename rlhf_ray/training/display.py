@@ -19,9 +19,11 @@ _SPEED_WINDOW = 10  # iterations
 class Display(logging.Handler):
     """While it is open, the package's warnings are printed above the bar."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool) -> None:
         super().__init__(logging.WARNING)
-        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, highlight=False, markup=False, soft_wrap=True, quiet=quiet
+        )
         text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
         self._bar = Progress(
             BarColumn(12),

@@ -74,8 +74,12 @@ class Interventions:
         return 0 if self._progress.has_asked_last_queries else self._config.last_query_count()
 
     @property
+    def own_answers(self) -> list[Answer]:
+        return [answer for answer in self.answers if not answer.query.startswith(IMPORTED_PREFIX)]
+
+    @property
     def queries_answered(self) -> int:
-        return len({a.query for a in self.answers if not a.query.startswith(IMPORTED_PREFIX)})
+        return len({answer.query for answer in self.own_answers})
 
     def intervene(self) -> None:
         index = self._progress.interventions_made

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -51,6 +51,7 @@ class Loop:
             self.finalists = Finalists(stage, self.rewards)
         self.delivered: Snapshot | None = None
         self._round: Round | None = None
+        self._unlogged_returns: list[float] = []
         self._learner_metrics: dict[str, float] = {}
 
     def begin(self, demonstrations: Sequence[Episode]) -> None:
@@ -93,6 +94,7 @@ class Loop:
             case "waiting":
                 self.interventions.wait()
             case "intervening":
+                self._log({"feedback/intervention": self.progress.interventions_made + 1})
                 self.interventions.intervene()
             case "finishing":
                 self._finish()
@@ -110,6 +112,8 @@ class Loop:
             progress.offline_updates_due = 0
             return
         self._fit_scaling()
+        if progress.return_before_offline is None:
+            progress.return_before_offline = self._probe()
         stop_at = max(0, progress.offline_updates_due - LOG_INTERVAL)
         while progress.offline_updates_due > stop_at:
             updates = min(_OFFLINE_CHUNK, progress.offline_updates_due)
@@ -118,7 +122,21 @@ class Loop:
             if time.monotonic() > deadline:
                 break
         if not progress.offline_updates_due:
-            self._log({})
+            before, progress.return_before_offline = progress.return_before_offline, None
+            self._log(
+                {}
+                if before is None
+                else {"offline/return_before": before, "offline/return_after": self._probe()}
+            )
+
+    def _probe(self) -> Any:
+        """The greedy return on a few seeds, the same ones before and after an offline phase."""
+        if not self.config.offline_probe_episodes:
+            return None
+        self.checks.settle()
+        return self.checks.probe(
+            Snapshot(self.progress.env_steps, self.learners.one("acting_weights"))
+        )
 
     def _learn_online(self, deadline: float) -> None:
         progress = self.progress
@@ -174,6 +192,7 @@ class Loop:
         progress.online_steps += steps
         returns = [outcome.total_reward for outcome in sample.outcomes]
         progress.recent_returns = (progress.recent_returns + returns)[-RECENT_EPISODES:]
+        self._unlogged_returns += returns
         if isinstance(self._teacher, SimulatedTeacher):
             self._teacher.recent_return = progress.recent_return or 0.0
         for outcome in sample.outcomes:
@@ -234,8 +253,9 @@ class Loop:
 
     def _log_online(self) -> None:
         metrics = {"train/epsilon": self.config.epsilon(self.progress.online_steps)}
-        if self.progress.recent_return is not None:
-            metrics["train/return"] = self.progress.recent_return
+        if self._unlogged_returns:
+            metrics["train/return"] = float(np.mean(self._unlogged_returns))
+            self._unlogged_returns = []
         if self.rewards and self.rewards.is_fitted and self.rewards.pool.recent:
             learned = self.rewards.learned_returns(
                 self.rewards.pool.recent[-RECENT_EPISODES // 2 :]

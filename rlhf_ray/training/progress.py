@@ -18,6 +18,7 @@ class Progress:
     updates: int = 0
     online_updates: int = 0
     offline_updates_due: int = 0
+    return_before_offline: float | None = None
     is_scaled: bool = False
     has_seen_reward: bool = False
     recent_returns: list[float] = field(default_factory=list)

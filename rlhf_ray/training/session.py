@@ -5,16 +5,22 @@ import shlex
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
+from rlhf_ray.config import Config
+from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import standard_error
+from rlhf_ray.episode import Episode
 from rlhf_ray.errors import Interrupted, UserError
+from rlhf_ray.feedback.query import IMPORTED_PREFIX, Teacher
+from rlhf_ray.feedback.simulated import SimulatedTeacher
+from rlhf_ray.feedback.store import Store
 from rlhf_ray.run_folder import Run
-from rlhf_ray.training.algorithm import RLHFDQN
+from rlhf_ray.training.algorithm import RLHFDQN, RLHFDQNConfig
 from rlhf_ray.training.archive import Archive
 from rlhf_ray.training.display import Display
 from rlhf_ray.training.learners import LearnerLost
@@ -25,120 +31,122 @@ _MAX_LEARNER_RESTARTS = 3  # without getting any further
 logger = logging.getLogger(__name__)
 
 
+@contextmanager
+def open_session(
+    run: Run,
+    config: Config,
+    store: Store,
+    people: Teacher | None,
+    demonstrations: Sequence[Episode],
+    started: float,
+) -> Iterator["Session"]:
+    """Build a run's algorithm. Without `people`, its simulated teacher answers."""
+    if config.labels_from and not run.checkpoints():
+        store.copy_from(Run.open(config.labels_from).feedback_path, IMPORTED_PREFIX)
+    with closing(Env(config)) as env:
+        teacher = people or SimulatedTeacher(config, store, env.episode_limit)
+    algorithm = RLHFDQN(RLHFDQNConfig(config), teacher=teacher, demonstrations=demonstrations)
+    try:
+        run.save_config(config)
+        yield Session(run, algorithm, started)
+    finally:
+        algorithm.stop()
+
+
 class Session:
-    """`on_iteration` is called after each, and `on_checkpoint` once the folder is up to date."""
+    def __init__(self, run: Run, algorithm: RLHFDQN, started: float) -> None:
+        self._run, self.algorithm, self._clock = run, algorithm, started
+        self._archive = Archive(run, algorithm)
+        self._resume = f"rlhf-ray resume {shlex.quote(str(run.path))}"
 
-    def __init__(
-        self,
-        run: Run,
-        algorithm: RLHFDQN,
-        started: float,
-        on_iteration: Callable[[], None],
-        on_checkpoint: Callable[[], None],
-    ) -> None:
-        self._run, self._algorithm, self._clock = run, algorithm, started
-        self._on_iteration, self._on_checkpoint = on_iteration, on_checkpoint
-        self._archive, self._display = Archive(run, algorithm), Display()
-        self._log: RunLog | None = None
+    def run(self, on_iteration: Callable[[], None] = lambda: None, *, quiet: bool = False) -> None:
+        furthest, restarts = -1, 0
+        with Display(quiet) as display, _stop_requests() as stop:
+            while True:
+                try:
+                    with closing(self._start()) as log:
+                        return self._train(log, display, stop, on_iteration)
+                except OSError as error:
+                    raise UserError(
+                        f"Can't write to {self._run.path} ({error.strerror}). The last good "
+                        f"checkpoint and every answer stand: make room, then `{self._resume}`."
+                    ) from error
+                except LearnerLost as error:
+                    reached = self.algorithm.loop.progress.updates
+                    furthest, restarts = (
+                        max(furthest, reached),
+                        (reached <= furthest) * restarts + 1,
+                    )
+                    if restarts > _MAX_LEARNER_RESTARTS:
+                        raise UserError(
+                            f"The learners keep dying ({error}): check their memory, then `{self._resume}`."
+                        ) from None
+                    logger.warning("A learner was lost. Going on from the last checkpoint.")
+                    self.algorithm.restart_learners()
 
-    def run(self) -> None:
-        with self._display, _stop_requests() as stop:
-            try:
-                self._start()
-                self._train_with_restarts(stop)
-            finally:
-                if self._log:
-                    self._log.close()
-
-    def _start(self) -> None:
-        is_new = not self._run.checkpoints()
-        if not is_new:
+    def _start(self) -> RunLog:
+        if self._run.checkpoints():
             self._archive.load_checkpoint()
-        loop = self._algorithm.loop
+        else:
+            self._save()  # from here on, the run no longer needs its demonstration files
+        loop = self.algorithm.loop
         if not loop.delivered:
             self._run.policy_path.unlink(missing_ok=True)
-        if self._log:
-            self._log.close()
-        self._log = RunLog(self._run, loop.progress.rows_logged, loop.progress.env_steps)
-        if is_new:
-            self.save()  # from here on, the run no longer needs its demonstration files
+        return RunLog(self._run, loop.progress.rows_logged, loop.progress.env_steps)
 
-    def _train_with_restarts(self, stop: threading.Event) -> None:
-        furthest, restarts = -1, 0
-        while True:
-            try:
-                return self._train(stop)
-            except LearnerLost as error:
-                reached = self._algorithm.loop.progress.updates
-                furthest, restarts = (
-                    max(furthest, reached),
-                    1 if reached > furthest else restarts + 1,
-                )
-                if restarts > _MAX_LEARNER_RESTARTS:
-                    raise UserError(
-                        f"The learners keep dying ({error}): check their memory, then resume."
-                    ) from None
-                logger.warning("A learner was lost. Going on from the last checkpoint.")
-                self._algorithm.restart_learners()
-                self._start()
-
-    def _train(self, stop: threading.Event) -> None:
-        loop, was_waiting = self._algorithm.loop, False
+    def _train(
+        self, log: RunLog, display: Display, stop: threading.Event, on_iteration: Callable[[], None]
+    ) -> None:
+        loop, was_waiting = self.algorithm.loop, False
+        outbox = loop.stage.outbox
         while loop.phase != "finished" and not stop.is_set():
-            self._display.show(loop)
-            self._algorithm.train()
-            self._record()
+            display.show(loop)
+            self.algorithm.train()
+            log.write(outbox.rows)
+            loop.progress.rows_logged += len(outbox.rows)
+            for snapshot in outbox.snapshots:
+                self._archive.save_snapshot(snapshot)
             is_waiting = loop.phase == "waiting" and loop.stage.needs_videos
             if is_waiting and not was_waiting:
-                self._display.say(
-                    "Waiting for rankings on the labelling page. Ctrl-C saves and stops."
-                )
                 self._archive.save_snapshot(loop.snapshot())
-            self._on_iteration()
-            if not (is_waiting and was_waiting) and self._archive.is_checkpoint_due(
-                is_pausing=is_waiting
-            ):
-                self.save()
+                if self._archive.is_checkpoint_due(is_pausing=True):
+                    self._save()
+                display.say("Waiting for rankings on the labelling page. Ctrl-C saves and stops.")
+            elif not is_waiting and self._archive.is_checkpoint_due():
+                self._save()
+            on_iteration()
             was_waiting = is_waiting
         if loop.delivered:
-            self._algorithm.policy().save(self._run.policy_path)
-            self.save()
-            return
-        self._archive.save_snapshot(loop.snapshot())
-        saved = f"Saved at {loop.progress.env_steps:,} env steps" if self.save() else "Stopped"
-        raise Interrupted(f"{saved}. To go on: rlhf-ray resume {shlex.quote(str(self._run.path))}")
+            self.algorithm.policy().save(self._run.policy_path)
+        else:
+            self._archive.save_snapshot(loop.snapshot())
+        self._save()
+        if not loop.delivered:
+            steps = loop.progress.env_steps
+            raise Interrupted(f"Saved at {steps:,} env steps. To go on: {self._resume}")
 
-    def _record(self) -> None:
-        loop = self._algorithm.loop
-        outbox = loop.stage.outbox
-        assert self._log is not None
-        self._log.write(outbox.rows)
-        loop.progress.rows_logged += len(outbox.rows)
-        for snapshot in outbox.snapshots:
-            self._archive.save_snapshot(snapshot)
-
-    def save(self) -> bool:
+    def _save(self) -> None:
         now = time.monotonic()
-        self._algorithm.loop.progress.wall_seconds += now - self._clock
+        self.algorithm.loop.progress.wall_seconds += now - self._clock
         self._clock = now
-        if not self._archive.save_checkpoint():
-            return False
+        self._archive.save_checkpoint()
         self._run.save_summary(self._summary())
-        self._on_checkpoint()
-        return True
 
     def _summary(self) -> dict[str, Any]:
-        loop, threshold = self._algorithm.loop, self._algorithm.reward_threshold
+        loop = self.algorithm.loop
         progress, returns = loop.progress, loop.progress.final_returns
         return {
             "finished": loop.delivered is not None,
             "env_steps": progress.env_steps,
             "updates": progress.updates,
             "queries_answered": loop.interventions.queries_answered,
+            "labeller_seconds": sum(
+                answer.seconds or 0 for answer in loop.interventions.own_answers
+            ),
             "wall_seconds": round(progress.wall_seconds, 2),
             "checkpoint_seconds": round(self._archive.seconds_saving, 2),
             "steps_to_solve": progress.steps_to_solve,
-            "reward_threshold": threshold,
+            "reward_threshold": self.algorithm.reward_threshold,
             "policy_env_steps": loop.delivered and loop.delivered.env_steps,
             "score": float(np.mean(returns)) if returns else None,
             "score_standard_error": standard_error(returns) if returns else None,

@@ -16,7 +16,8 @@ from ray.rllib.policy.sample_batch import SampleBatch, concat_samples
 from rlhf_ray import Config, UserError
 from rlhf_ray.datasets import packed, rllib_json
 from rlhf_ray.datasets.demonstrations import describe_episodes
-from rlhf_ray.datasets.rllib_json import append_episodes, read_episodes, write_episodes
+from rlhf_ray.datasets.reading import read_episodes
+from rlhf_ray.datasets.rllib_json import append_episodes, write_episodes
 from rlhf_ray.envs.build import Env
 from tests.support import PLAIN, SHARED_DATA, episode, needs_shared_data
 

@@ -17,12 +17,12 @@ _WAVES = 64  # random Fourier features
 _WAVELENGTH = 3.0  # in standard deviations
 _WAVE_PRIOR = 0.5  # beside 1 for the plain features
 _BUMPS = 7  # for each observed number, from -2 to 2 standard deviations
-_BUMP_PRIOR = 1.0
+_BUMP_PRIORS = (0.01, 1.0)  # in effect without them or with: the evidence decides
 _TYPICAL_STEPS = 100  # so many steps in a state weigh as much, beforehand, as ending in it
 _GUESS_WEIGHT = 0.5  # a prior's first width counts as this many observations
 _CONSTANT_SIZE = 3.0
-_EVIDENCE_ROUNDS = 5
-_NEWTON_STEPS = 3
+_EVIDENCE_ROUNDS = 6
+_NEWTON_STEPS = 2
 _CHUNK_ROWS = 4_096
 
 
@@ -40,8 +40,6 @@ class LinearRewardModel(RewardModel):
     usual_state: Tensor
     knots: Tensor
     groups: Tensor
-    mode: Tensor
-    variances: Tensor
     members: Tensor
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -54,13 +52,7 @@ class LinearRewardModel(RewardModel):
         self.register_buffer("knots", torch.linspace(-2, 2, _BUMPS))
         sizes = [2 * width, _WAVES] * 3 + [_BUMPS] * width + [1, spaces.action_count]
         self.register_buffer("groups", torch.repeat_interleave(torch.tensor(sizes)))
-        self.register_buffer("variances", self._first_variances())
-        self.register_buffer("mode", torch.zeros(sum(sizes), dtype=torch.float64))
         self.register_buffer("members", torch.zeros(_MEMBERS, sum(sizes)))
-
-    def _first_variances(self) -> Tensor:
-        widths = [1, _WAVE_PRIOR] * 3 + [_BUMP_PRIOR] * self.spaces.shape[0] + [1, 1]
-        return torch.tensor(widths, dtype=torch.float64, device=self.center.device).square()
 
     def calibrate(self, clips: Clips) -> None:
         super().calibrate(clips)
@@ -107,32 +99,46 @@ class LinearRewardModel(RewardModel):
         ]
         features = torch.stack(sums).double()[rankings.clip_numbers]  # type: ignore[arg-type]
         features -= features.mean(dim=1, keepdim=True)
-        self.mode.zero_()
-        for _ in range(_EVIDENCE_ROUNDS):
-            precisions = 1 / self.variances[self.groups]
-            for _ in range(_NEWTON_STEPS):
-                root = self._newton_step(features, rankings, precisions)
-            determined = 1 - precisions * torch.cholesky_inverse(root).diagonal()
-            in_group = torch.nn.functional.one_hot(self.groups).double()
-            self.variances.copy_(
-                (self.mode.square() @ in_group + _GUESS_WEIGHT * self._first_variances())
-                / (determined @ in_group + _GUESS_WEIGHT)
-            )
-        noise = torch.from_numpy(rng.standard_normal((len(self.mode), _MEMBERS // 2))).to(root)
+        fits = [self._posterior(features, rankings, width) for width in _BUMP_PRIORS]
+        _, mode, root = max(fits, key=lambda fit: fit[0])
+        noise = torch.from_numpy(rng.standard_normal((len(mode), _MEMBERS // 2))).to(root)
         offsets = torch.linalg.solve_triangular(root.T, noise, upper=True).T
-        self.members.copy_(self.mode + torch.cat([offsets, -offsets]))
+        self.members.copy_(mode + torch.cat([offsets, -offsets]))
 
-    def _newton_step(self, features: Tensor, rankings: Rankings, precisions: Tensor) -> Tensor:
-        """Improve the mode. Returns the Cholesky factor of the posterior's precision."""
+    def _posterior(
+        self, features: Tensor, rankings: Rankings, bump_prior: float
+    ) -> tuple[float, Tensor, Tensor]:
+        """The log evidence, the mode, and the Cholesky factor of the precision there."""
+        widths = [1, _WAVE_PRIOR] * 3 + [bump_prior] * self.spaces.shape[0] + [1, 1]
+        variances = guesses = features.new_tensor(widths).square()
+        in_group = torch.nn.functional.one_hot(self.groups).double()
+        mode = features.new_zeros(len(self.groups))
+        for rounds_left in reversed(range(_EVIDENCE_ROUNDS)):
+            precisions = 1 / variances[self.groups]
+            for _ in range(_NEWTON_STEPS):
+                mode, misfit, root = self._newton_step(features, rankings, precisions, mode)
+            if rounds_left:
+                determined = 1 - precisions * torch.cholesky_inverse(root).diagonal()
+                sizes = mode.square() @ in_group + _GUESS_WEIGHT * guesses
+                variances = sizes / (determined @ in_group + _GUESS_WEIGHT)
+        complexity = root.diagonal().log().sum() - precisions.log().sum() / 2
+        drift = _GUESS_WEIGHT / 2 * ((variances / guesses).log() + guesses / variances - 1).sum()
+        return -float(misfit + complexity + drift), mode, root
+
+    def _newton_step(
+        self, features: Tensor, rankings: Rankings, precisions: Tensor, mode: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A better mode, its negative log posterior, and the Cholesky factor of the curvature."""
+        noise = self.config.label_noise
 
         def objective(weights: Tensor) -> Tensor:
-            losses = listwise_loss(features @ weights, rankings.ranks, self.config.label_noise)
+            losses = listwise_loss(features @ weights, rankings.ranks, noise)
             return (rankings.weights * losses).sum() + (precisions * weights.square()).sum() / 2
 
-        weights = self.mode.clone().requires_grad_()
+        weights = mode.clone().requires_grad_()
         value = objective(weights)
         (gradient,) = torch.autograd.grad(value, weights)
-        log_chances, choice_weights = choices(features @ self.mode, rankings.ranks)
+        log_chances, choice_weights = choices(features @ mode, rankings.ranks)
         chances = log_chances.exp()
         weighted = chances * (choice_weights * rankings.weights[:, None])[..., None]
         fisher = torch.diag_embed(weighted.sum(1)) - weighted.mT @ chances
@@ -140,7 +146,6 @@ class LinearRewardModel(RewardModel):
         root = torch.linalg.cholesky(curvature + precisions.diag())
         direction = torch.cholesky_solve(gradient[:, None], root)[:, 0]
         for halvings in range(20):
-            if objective(candidate := self.mode - direction / 2**halvings) < value:
-                self.mode.copy_(candidate)
-                break
-        return root
+            if (lower := objective(better := mode - direction / 2**halvings)) < value:
+                return better, lower, root
+        return mode, value.detach(), root

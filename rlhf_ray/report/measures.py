@@ -1,0 +1,92 @@
+"""The numbers that describe one run."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlhf_ray.config import Config
+from rlhf_ray.errors import UserError
+from rlhf_ray.run_folder import Run
+
+SMOOTHING = 0.97
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a run folder says of its run. Steps that were never reached are infinite."""
+
+    path: Path
+    config: Config
+    summary: dict[str, Any]
+    history: list[dict[str, float]]
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        run = Run.open(path)
+        if not (path / "summary.json").exists():
+            raise UserError(f"{path} has no results yet: go on with `rlhf-ray resume {path}`.")
+        return cls(path, run.config, run.summary, run.history())
+
+    def series(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        points = sorted((row["env_steps"], row[name]) for row in self.history if name in row)
+        steps, values = np.array(points).reshape(-1, 2).T
+        return steps, values
+
+    @cached_property
+    def greedy(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.series("eval/return")
+
+    @cached_property
+    def training(self) -> tuple[np.ndarray, np.ndarray]:
+        """The return with exploration on, smoothed as TensorBoard does."""
+        steps, values = self.series("train/return")
+        total, weight, smoothed = 0.0, 0.0, []
+        for value in values:
+            total, weight = SMOOTHING * total + value, SMOOTHING * weight + 1
+            smoothed.append(total / weight)
+        return steps, np.array(smoothed)
+
+    @property
+    def steps_to_solve(self) -> float:
+        return self.summary["steps_to_solve"] or math.inf
+
+    @property
+    def area(self) -> float:
+        """The greedy return, averaged over the whole budget."""
+        steps, values = self.greedy
+        return float(np.interp(np.linspace(0, self.config.steps, 1_001), steps, values).mean())
+
+    @property
+    def offline_changes(self) -> list[tuple[int, float]]:
+        """For each offline phase: the intervention that it followed (0 if none), and the change."""
+        changes, intervention = [], 0
+        for row in self.history:
+            intervention = int(row.get("feedback/intervention", intervention))
+            if "offline/return_after" in row:
+                changes.append(
+                    (intervention, row["offline/return_after"] - row["offline/return_before"])
+                )
+        return changes
+
+    def figures(self) -> dict[str, float]:
+        threshold, score = self.summary["reward_threshold"], self.summary["score"]
+        return {
+            "greedy_steps_to_0": _first_reaching(self.greedy, 0),
+            "steps_to_solve": self.steps_to_solve,
+            "training_steps_to_0": _first_reaching(self.training, 0),
+            "training_steps_to_threshold": _first_reaching(self.training, threshold),
+            "final_return": math.nan if score is None else score,
+            "queries_answered": self.summary["queries_answered"],
+            "labeller_minutes": self.summary["labeller_seconds"] / 60,
+            "env_steps": self.summary["env_steps"],
+            "wall_seconds": self.summary["wall_seconds"],
+        }
+
+
+def _first_reaching(series: tuple[np.ndarray, np.ndarray], level: float | None) -> float:
+    steps, values = series
+    return math.inf if level is None else float(min(steps[values >= level], default=math.inf))

@@ -1,0 +1,142 @@
+"""One self-contained HTML file about some runs or a search, and its figures as CSV."""
+
+import base64
+import csv
+import io
+import json
+import math
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from rlhf_ray.errors import UserError
+from rlhf_ray.feedback.export import _inert
+from rlhf_ray.mirror import readable
+from rlhf_ray.report import plots, tables
+from rlhf_ray.report.measures import Record
+from rlhf_ray.report.tables import Methods, Table
+from rlhf_ray.run_folder import Run, check_version, write_atomically
+
+SEARCH_RESULTS = "search.json"
+SEARCH_FORMAT_VERSION = 1
+_MOST_CANDIDATES_SHOWN = 6
+_MOST_METHODS = 40
+
+
+def write_report(
+    locations: Sequence["str | os.PathLike[str]"], out: "str | os.PathLike[str]"
+) -> None:
+    """`locations` are runs or one search, as folders or mirrors. The CSV goes beside `out`."""
+    out = Path(out)
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"A report is HTML: give {out} a name that ends in .html.")
+    with ExitStack() as stack:
+        folders = [Run.open(stack.enter_context(readable(each))).path for each in locations]
+        searches = [folder for folder in folders if (folder / SEARCH_RESULTS).exists()]
+        if searches and len(folders) > 1:
+            raise UserError(f"{searches[0]} is a search: report it on its own.")
+        search = read_search(searches[0]) if searches else None
+        if search:
+            methods = search_methods(searches[0], search)
+        else:
+            distinct = {folder.resolve(): folder for folder in folders}.values()
+            methods = tables.group_by_settings([Record.read(folder) for folder in distinct])
+        if len(methods) > _MOST_METHODS:
+            raise UserError(
+                f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: give fewer."
+            )
+        html = _render(methods, search)
+    try:
+        write_atomically(out, html.encode())
+        write_atomically(out.with_suffix(".csv"), _figures_csv(methods).encode("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Can't write {out}: {error.strerror}.") from None
+
+
+def read_search(folder: Path) -> dict[str, Any]:
+    search = json.loads((folder / SEARCH_RESULTS).read_bytes())
+    check_version(search["version"], SEARCH_FORMAT_VERSION, folder / SEARCH_RESULTS)
+    return search
+
+
+def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[Record]]:
+    """The rerun on fresh seeds if there was one, since a best-of-many score flatters."""
+    shown = search["confirmation"] or search["candidates"][:_MOST_CANDIDATES_SHOWN]
+    methods = {
+        c["name"]: [Record.read(folder / run) for run in c["runs"]] for c in shown if c["runs"]
+    }
+    if not methods:
+        raise UserError(f"{folder} has no finished run yet: run its `rlhf-ray tune` command again.")
+    return methods
+
+
+def _render(methods: Methods, search: dict[str, Any] | None) -> str:
+    makers = (
+        tables.results_table,
+        tables.steps_table,
+        tables.comparison_table,
+        tables.offline_table,
+    )
+    context: dict[str, Any] = {
+        "envs": sorted({record.config.env for records in methods.values() for record in records}),
+        "curves": _embedded(plots.learning_curves(methods), "image/png"),
+        "tables": [table for make in makers if (table := make(methods)).rows],
+        "is_confirmation": bool(search and search["confirmation"]),
+    }
+    if search:
+        scored = [each for each in search["candidates"] if each["objective"] is not None]
+        context["candidates"] = _candidates_table(search)
+        if scored and scored[0]["settings"]:
+            plot = plots.objective_against_settings(scored, search["objective"])
+            context["objective_plot"] = _embedded(plot, "image/png")
+    # Of the first method's runs, the first that has one: not the best, which would flatter.
+    for name, file, kind in (
+        ("video", "policy.mp4", "video/mp4"),
+        ("reward", "learned_reward.png", "image/png"),
+    ):
+        paths = (record.path / file for record in next(iter(methods.values())))
+        if path := next(filter(Path.exists, paths), None):
+            context[name] = _embedded(path.read_bytes(), kind)
+    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    return jinja2.Environment(autoescape=True).from_string(template).render(context)
+
+
+def _candidates_table(search: dict[str, Any]) -> Table:
+    rows = [
+        [
+            each["name"],
+            "" if each["objective"] is None else f"{each['objective']:,.1f}",
+            str(len(each["runs"])),
+            each["error"] or ("" if each["is_complete"] else "stopped early"),
+        ]
+        for each in search["candidates"]
+    ]
+    note = "Best first, by the mean over seeds. The best of many scores is partly luck."
+    return Table(
+        "Candidates", note, ["Candidate", search["objective"].replace("_", " "), "Seeds", ""], rows
+    )
+
+
+def _embedded(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _figures_csv(methods: Methods) -> str:
+    """A row for each run. A level that was never reached is left empty."""
+    rows = [
+        {"method": _inert(name), "seed": record.config.seed}
+        | {k: round(v, 3) if math.isfinite(v) else "" for k, v in record.figures().items()}
+        | {f"offline_change_{phase}": round(change, 3) for phase, change in record.offline_changes}
+        for name, records in methods.items()
+        for record in records
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()

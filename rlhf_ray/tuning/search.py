@@ -1,0 +1,138 @@
+"""A whole search: check it, run it, rerun the winner on fresh seeds, and report."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from rlhf_ray import preflight
+from rlhf_ray.cluster import capacity, cpu_count, lasting_path, ray_session
+from rlhf_ray.config import Config, PageOptions
+from rlhf_ray.config_file import format_settings, read_settings
+from rlhf_ray.datasets.demonstrations import load_demonstrations
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.demonstrators import DEMONSTRATORS
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError
+from rlhf_ray.evaluation import film_policy
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.labeling.desk import open_desk
+from rlhf_ray.mirror import Mirror, mirrored
+from rlhf_ray.policy import load_policy
+from rlhf_ray.report.page import SEARCH_RESULTS, read_search, write_report
+from rlhf_ray.run_folder import Run, write_atomically
+from rlhf_ray.tuning.ledger import Ledger
+from rlhf_ray.tuning.plan import Plan
+from rlhf_ray.tuning.spec import Candidate, Spec
+
+
+def tune(
+    file: "str | os.PathLike[str]",
+    *,
+    out: "str | os.PathLike[str] | None" = None,
+    changes: Mapping[str, Any] | None = None,
+    page: PageOptions | None = None,
+    address: str | None = None,
+    storage: str | None = None,
+) -> Run:
+    """Run the search in `file`, or go on with it. `changes` are keys of the file, or settings."""
+    spec, page = _read_spec(Path(file), changes or {}), page or PageOptions()
+    configs = spec.check()
+    demonstrations = _try_out(spec, configs, page, address)
+    folder = lasting_path(Path(out or Path("runs", Path(file).stem))).absolute()
+    cpus = max(cpu_count(), 1 + max(config.num_env_runners or 0 for config in configs))
+    with ray_session(cpus, address), ExitStack() as stack:
+        from rlhf_ray.tuning import trials
+        from rlhf_ray.tuning.trial import Workplace
+
+        plan = Plan.fit(configs)
+        _check_storage(storage)
+        search = _open_folder(folder, spec, configs[0], storage)
+        stack.enter_context(search.lock())
+        ledger = Ledger(folder, spec)
+        ledger.save()
+        Store(search.feedback_path).close()
+        stack.enter_context(mirrored(search, storage))
+        print(
+            f"Search folder: {folder}\n{plan.describe(spec, configs)}", file=sys.stderr, flush=True
+        )
+        desk = None
+        if any(config.asks_people for config in configs):
+            desk = stack.enter_context(open_desk(search, page))
+            desk.announce()
+        place = Workplace(spec, folder, storage, desk, demonstrations)
+
+        trials.search(place, ledger, plan)
+        best = ledger.ranking()[0]
+        if not best["is_complete"]:
+            raise UserError(
+                f"No candidate finished all its seeds. The best got as far as: {best['error']}"
+            )
+        winner = Candidate(best["settings"])
+        write_atomically(folder / "best.yaml", format_settings(spec.values(winner)).encode())
+        if spec.confirm_seeds:
+            ledger.confirming = {"winner": winner, "default": Candidate({})}
+            trials.run_each(place, ledger, plan, list(ledger.confirming.values()), spec.fresh_seeds)
+        if desk:
+            desk.publish("finished", 0)
+        shown = Run(folder / ((ledger.confirmation() or [best])[0]["runs"] or best["runs"])[0])
+        with suppress(Exception):  # many envs draw nothing
+            film_policy(load_policy(shown), shown.config, shown.video_path)
+        write_report([folder], folder / "report.html")
+        shutil.rmtree(folder / ".tune", ignore_errors=True)
+    return search
+
+
+def _read_spec(file: Path, changes: Mapping[str, Any]) -> Spec:
+    own = {name: value for name, value in changes.items() if name in Spec.model_fields}
+    spec = Spec(**read_settings(file) | own)
+    settings = {name: value for name, value in changes.items() if name not in own}
+    if clashes := settings.keys() & spec.search.keys():
+        raise UserError(f"{clashes.pop()} is searched in {file}, so it can't be set too.")
+    return spec.replace(settings=spec.settings | settings)
+
+
+def _try_out(
+    spec: Spec, configs: Sequence[Config], page: PageOptions, address: str | None
+) -> dict[tuple[str, str | None], Sequence[Episode]]:
+    """Try each env, teacher and data set once. Returns the demonstrations that come from files."""
+    loaded: dict[tuple[str, str | None], Sequence[Episode]] = {}
+    for config in {(c.env, c.teacher, c.demos, c.feedback): c for c in configs}.values():
+        preflight.check(config.replace(device="auto"), page, address)
+        with closing(Env(config)) as env:
+            preflight.check_labels(config, env)
+            if spec.objective == "steps_to_solve" and env.reward_threshold is None:
+                raise UserError(
+                    f"{config.env} has no reward threshold to solve: set reward_threshold, "
+                    "or use the objective area or final_return."
+                )
+            if config.demos in DEMONSTRATORS:
+                load_demonstrations(config.replace(demo_steps=1), env)
+            else:
+                loaded[config.env, config.demos] = load_demonstrations(config, env)
+    return loaded
+
+
+def _check_storage(storage: str | None) -> None:
+    import ray
+
+    if not storage and (
+        sum(node["Alive"] for node in ray.nodes()) > 1
+        or capacity("CPU") > ray.cluster_resources().get("CPU", 0)
+    ):
+        raise UserError(
+            "The cluster's nodes share no disk: give the search a --storage URI that all can reach."
+        )
+
+
+def _open_folder(folder: Path, spec: Spec, config: Config, storage: str | None) -> Run:
+    if storage and not folder.exists() and Mirror(storage).files():
+        Mirror(storage).fetch(folder, with_checkpoints=False)
+    if not (folder / SEARCH_RESULTS).exists():
+        return Run.create(config, folder)
+    if read_search(folder)["spec"] != spec.model_dump(mode="json"):
+        raise UserError(f"{folder} holds a different search: choose another --out.")
+    return Run.open(folder)

@@ -1,0 +1,128 @@
+"""One Tune trial: a candidate's runs, one seed after another."""
+
+import json
+import math
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ray import tune
+
+from rlhf_ray.config import Config
+from rlhf_ray.datasets.demonstrations import load_demonstrations
+from rlhf_ray.envs.build import Env
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError
+from rlhf_ray.feedback.query import Answer, Query, Teacher
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.mirror import Mirror, mirrored
+from rlhf_ray.report.measures import Record
+from rlhf_ray.run_folder import Run
+from rlhf_ray.training.session import open_session
+from rlhf_ray.tuning.ledger import run_name
+from rlhf_ray.tuning.spec import Candidate, Spec
+
+
+class SharedTeacher:
+    """One run's view of the desk that all of a search's runs share. It keeps its own copies."""
+
+    watches_videos = True
+
+    def __init__(self, desk: Teacher, name: str, store: Store) -> None:
+        self._desk, self._prefix, self._store = desk, f"{name}/", store
+
+    def ask(self, query: Query, videos: Sequence[bytes]) -> None:
+        self._desk.ask(replace(query, key=self._prefix + query.key), videos)
+        self._store.add_query(query)
+
+    def queries(self, known: Collection[str]) -> list[Query]:
+        return self._store.queries(known)
+
+    def answers(self) -> list[Answer]:
+        keys, kept = set(self._store.keys()), self._store.answers()
+        for answer in self._desk.answers():
+            own = replace(answer, query=answer.query.removeprefix(self._prefix))
+            if answer.query.startswith(self._prefix) and own.query in keys and own not in kept:
+                self._store.add_answer(own)
+        return self._store.answers()
+
+    def open_queries(self) -> list[str]:
+        keys = self._desk.open_queries()
+        return [key.removeprefix(self._prefix) for key in keys if key.startswith(self._prefix)]
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a trial needs, wherever in the cluster it runs."""
+
+    spec: Spec
+    folder: Path
+    storage: str | None
+    desk: Teacher | None
+    demonstrations: Mapping[
+        tuple[str, str | None], Sequence[Episode]
+    ]  # from files, by env and path
+
+
+def make_job(candidate: Candidate, seeds: Sequence[int]) -> str:
+    """As text, so that Tune takes none of it for a search space."""
+    return json.dumps([candidate.settings, seeds])
+
+
+def read_job(job: dict[str, Any], spec: Spec) -> tuple[Candidate, list[int]]:
+    """From a trial's config: what `make_job` made, or else Optuna's draw."""
+    if "job" not in job:
+        return spec.candidate(job), spec.search_seeds
+    settings, seeds = json.loads(job["job"])
+    return Candidate(settings), seeds
+
+
+def run_trial(job: dict[str, Any], place: Workplace) -> None:
+    """Reports the mean so far after each seed, so that pruning only ever falls between whole runs."""
+    os.chdir(os.environ.get("TUNE_ORIG_WORKING_DIR", "."))
+    candidate, seeds = read_job(job, place.spec)
+    scores = []
+    for seed in seeds:
+        report: dict[str, Any] = {"seed": seed}
+        try:
+            scores.append(_score(candidate, seed, place))
+        except UserError as error:
+            tune.report(report | {"objective": math.nan, "error": str(error), "done": True})
+            return
+        tune.report(report | {"objective": float(np.mean(scores)), "score": scores[-1]})
+
+
+def _score(candidate: Candidate, seed: int, place: Workplace) -> float:
+    name, config = run_name(candidate, seed), place.spec.config(candidate, seed)
+    uri = place.storage and f"{place.storage.rstrip('/')}/{name}"
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "run") if uri else place.folder / name
+        if uri and Mirror(uri).files():
+            Mirror(uri).fetch(folder)
+        if not (folder / "summary.json").exists() or not Run(folder).summary["finished"]:
+            _train(config, folder, name, uri, place)
+        return place.spec.score(Record.read(folder))
+
+
+def _train(config: Config, folder: Path, name: str, uri: str | None, place: Workplace) -> None:
+    started = time.monotonic()
+    if folder.exists() and not (folder / "config.yaml").exists():  # killed as it was being made
+        shutil.rmtree(folder)
+    run = Run.open(folder) if folder.exists() else Run.create(config, folder)
+    demonstrations = place.demonstrations.get((config.env, config.demos))
+    if demonstrations is None:
+        with closing(Env(config)) as env:
+            demonstrations = load_demonstrations(config, env)
+    with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, uri):
+        people = (
+            SharedTeacher(place.desk, name, store) if place.desk and config.asks_people else None
+        )
+        with open_session(run, config, store, people, demonstrations, started) as session:
+            session.run(quiet=True)
