@@ -1,4 +1,4 @@
-"""The commands for working with people: label, invite, record and export."""
+"""The commands for working with people: label, invite and record."""
 
 import shlex
 import signal
@@ -112,19 +112,6 @@ def record(
         command = ["rlhf-ray", "train", "--env", config.env, "--demos", str(out)]
         command += [word for setting in settings or () for word in ("--set", setting)]
         print(f"To learn from them: {shlex.join(command)}")
-
-
-def export(
-    run: RunFolder,
-    labels: Annotated[
-        Path, typer.Option(metavar="FILE", help="Write the answers here, as .jsonl or .csv.")
-    ],
-) -> None:
-    """Write a run's answers to a file."""
-    from rlhf_ray.feedback.export import export_labels
-    from rlhf_ray.run_folder import Run
-
-    print(f"Answers written to {labels}: {export_labels(Run.open(run), labels)}.")
 
 
 def _stop_cleanly_on_signals() -> None:

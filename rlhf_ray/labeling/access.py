@@ -75,6 +75,11 @@ class Access:
         )
         return {name: not revoked for name, revoked in rows}
 
+    def has_invited_anyone(self) -> bool:
+        return bool(
+            self._database.run("SELECT 1 FROM tokens WHERE role = 'invited' AND NOT revoked")
+        )
+
     def _add_guest(self, sha256: str) -> None:
         with self._database.transaction():
             [(guests,)] = self._database.run("SELECT count(*) FROM tokens WHERE role = 'guest'")

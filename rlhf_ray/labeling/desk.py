@@ -25,9 +25,12 @@ class Desk:
 
     watches_videos = True
 
-    def __init__(self, run: Run, actor: Any, address: PublicAddress, access: Access) -> None:
+    def __init__(
+        self, run: Run, actor: Any, address: PublicAddress, access: Access, needed: AnswersPerQuery
+    ) -> None:
         self.actor = actor
         self._run = run
+        self._lacks_invitations = needed == "everyone" and not access.has_invited_anyone()
         self._address: PublicAddress | None = address
         self._base_url = address.lasting_url
         self._token, self._owner_token = access.issue(SHARED), access.issue(OWNER)
@@ -53,6 +56,11 @@ class Desk:
             with closing(Store(self._run.feedback_path)) as store:
                 store.database.remember("url", self._base_url)
         lines = [f"Labelling page: {self.link}", f"Owner's view:   {self.owner_link}", warning]
+        if self._lacks_invitations:
+            lines.append(
+                "Queries wait for everyone who is invited, and nobody is yet, so one answer closes "
+                f"each: use `rlhf-ray invite {self._run.path} NAME`."
+            )
         print("\n".join(filter(None, lines)), file=sys.stderr, flush=True)
 
     def publish(self, state: State, planned_queries: int) -> None:
@@ -102,7 +110,7 @@ def open_desk(
         needed = answers_per_query or run.config.answers_per_query
         actor = _start_actor(Run(run.path.absolute()), options.host, port, needed)
         stack.callback(_stop_actor, actor)
-        yield Desk(run, actor, address, Access(store.database))
+        yield Desk(run, actor, address, Access(store.database), needed)
 
 
 def _start_actor(*arguments: Any) -> Any:

@@ -13,6 +13,7 @@ import ray
 from playwright.sync_api import expect
 
 from rlhf_ray.config import Config, PageOptions
+from rlhf_ray.errors import UserError
 from rlhf_ray.labeling import invitations
 from rlhf_ray.labeling.desk import open_desk
 from rlhf_ray.run_folder import Run
@@ -91,8 +92,17 @@ def test_sharing_goes_through_the_tunnel_behind_the_same_tokens(run, browser, st
 
 def test_a_failed_tunnel_is_reported_and_the_page_stays(run, stand_in_tunnel, monkeypatch, capfd):
     monkeypatch.setenv("STAND_IN_FAILS", "1")
-    with open_desk(run, PageOptions(share=True)) as desk:
+    with open_desk(run, PageOptions(share=True), "everyone") as desk:
         desk.announce()
         assert client(desk.link).get("").status_code == 200
-    [warning] = [line for line in capfd.readouterr().err.splitlines() if "tunnel failed" in line]
+    printed = capfd.readouterr().err
+    [warning] = [line for line in printed.splitlines() if "tunnel failed" in line]
     assert "the stand-in refuses" in warning
+    assert "nobody is yet" in printed
+
+
+def test_a_page_that_cannot_start_is_an_error_and_not_a_hang(run):
+    (run.path / "config.yaml").write_text("lease_seconds: -1")
+    with open_desk(run, PageOptions(), 1) as desk, pytest.raises(UserError) as error:
+        desk.announce()
+    assert "could not start: The setting lease_seconds" in str(error.value)

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from rlhf_ray.labeling import invitations
+from rlhf_ray.labeling import invitations, pool
 from tests.browser import new_page, open_link, submit_ranking, wait_until_playing
 from tests.labeling.support import EPSILON, REWARD, filmed_query, positions_on_screen
 
@@ -156,6 +156,20 @@ def test_the_page_follows_the_run_from_waiting_to_finished(serve, browser):
     with page.expect_event("requestfailed"):
         pass
     expect(page.locator("#warning")).to_be_hidden()
+
+
+def test_a_query_goes_to_someone_else_when_its_page_is_left(serve, browser, monkeypatch):
+    monkeypatch.setattr(pool, "RELOAD_SECONDS", 0)
+    site = serve(lease_seconds=3_600)
+    first = open_link(browser, site.link)
+    wait_until_playing(first, 3)
+    second = open_link(browser, site.link)
+    expect(second.locator("#message-title")).to_have_text("You're up to date")
+
+    first.goto("about:blank")
+    wait_until_playing(second, 3)
+    submit_ranking(second, "123")
+    assert [answer.labeller for answer in site.store.answers()] == ["guest-2"]
 
 
 def test_a_reload_and_a_dropped_connection_lose_nothing(serve, browser):
