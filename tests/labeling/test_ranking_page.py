@@ -123,7 +123,8 @@ def test_clips_hold_their_last_frame_loop_together_and_obey_the_controls(serve, 
     page.wait_for_function(f"{every}.every(v => v.ended)")
     page.wait_for_function(f"{every}.every(v => !v.paused && v.currentTime < 1)")
     page.get_by_label("Position").fill("0.6")
-    assert videos(page, "currentTime") == pytest.approx([min(1.2, length) for length in lengths])
+    expected = [min(1.2, length) for length in lengths]
+    assert videos(page, "currentTime") == pytest.approx(expected, abs=0.05)  # half a frame
     assert all(videos(page, "paused"))
 
     page.get_by_label("Speed").select_option("4")

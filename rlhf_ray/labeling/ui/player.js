@@ -52,8 +52,10 @@ export class Player {
 
   #place(video, time) {
     const target = Math.min(time, video.duration);
+    const isStill = this.paused || time >= video.duration; // play() would rewind an ended clip
+    if (isStill) video.pause();
     if (video.currentTime !== target) video.currentTime = target;
-    if (this.paused || time >= video.duration) return video.pause(); // play() would rewind it
+    if (isStill) return;
     video.play().catch((error) => {
       // Phones that are saving power play nothing until it is asked for with a tap.
       if (error.name === "NotAllowedError") this.setPaused(true);
