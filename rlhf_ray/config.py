@@ -232,7 +232,7 @@ class Config(Settings):
     # Exploration
     epsilon_start: Fraction | None = None
     """Epsilon at the first online step. Unset: 0.1 with demonstrations, else 1."""
-    epsilon_end: Fraction = 0.02
+    epsilon_end: Fraction = 0.04
     """Epsilon once it has decayed."""
     epsilon_decay_steps: NonNegativeInt = 5_000
     """Online steps over which epsilon falls linearly."""

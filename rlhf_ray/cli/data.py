@@ -21,10 +21,7 @@ def info(
     if as_json:
         print(json.dumps(facts))
         return
-    endings = ", ".join(
-        f"{facts[kind]:,} {kind}" for kind in ("terminated", "truncated", "unfinished")
-    )
-    print(f"Episodes:      {facts['episodes']:,} ({endings})")
+    print(f"Episodes:      {facts['episodes']:,} ({facts['unfinished']:,} unfinished)")
     print(f"Steps:         {facts['steps']:,}")
     print(f"Total reward:  {facts['total_reward']:,.2f}")
     print(f"Returns:       {', '.join(f'{k} {v:,.1f}' for k, v in facts['returns'].items())}")

@@ -118,11 +118,10 @@ class _Partial:
 class Assembler:
     """Steps join an episode if they have its id and start at the observation where it stopped."""
 
-    def __init__(self, episode_limit: int | None) -> None:
+    def __init__(self, episode_limit: float | None) -> None:
         self._limit = episode_limit
         self._partials: list[_Partial] = []
         self._unfinished: dict[tuple[object, bytes], _Partial] = {}  # by id and last observation
-        self._just_done: list[_Partial] = []  # those that ended, but don't say how
         self._shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
     def add(self, steps: Steps) -> None:
@@ -162,22 +161,16 @@ class Assembler:
             partial.terminated = True
         elif steps.truncated[last]:
             partial.truncated = True
+        elif self._limit is None:
+            raise ValueError(
+                "its `dones` don't tell time-outs from terminations. Give --env, whose time limit does"
+            )
         else:
-            self._just_done.append(partial)
-
-    def _settle_dones(self) -> None:
-        """With no env to ask, a longest length that several episodes share is taken for the limit."""
-        lengths = [partial.length for partial in self._just_done]
-        longest = max(lengths, default=0)
-        limit = self._limit or (longest if lengths.count(longest) > 1 else math.inf)
-        for partial in self._just_done:
-            partial.truncated = partial.length >= limit
+            partial.truncated = partial.length >= self._limit
             partial.terminated = not partial.truncated
-        self._just_done = []
 
     def episodes(self) -> list[Episode]:
         """In order of their first steps. The pieces are let go one by one, to keep memory down."""
-        self._settle_dones()
         self._unfinished.clear()
         self._partials.reverse()
         episodes = []

@@ -1,6 +1,5 @@
 """The demonstrations that a config names, and what is in them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -55,12 +54,9 @@ def describe_episodes(episodes: Sequence[Episode]) -> dict[str, Any]:
     returns = np.array([episode.total_reward for episode in episodes])
     actions = np.concatenate([episode.actions for episode in episodes])
     values, counts = np.unique(actions, axis=0 if actions.ndim > 1 else None, return_counts=True)
-    endings = Counter((episode.terminated, episode.truncated) for episode in episodes)
     return {
         "episodes": len(episodes),
-        "terminated": endings[True, False],
-        "truncated": endings[False, True],
-        "unfinished": endings[False, False],
+        "unfinished": sum(not (each.terminated or each.truncated) for each in episodes),
         "steps": len(actions),
         "total_reward": float(returns.sum()),
         "returns": {

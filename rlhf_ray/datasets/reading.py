@@ -1,5 +1,6 @@
 """Episodes from any of the formats."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,12 +17,12 @@ Part = tuple[str, Callable[[], Mapping[str, Any]]]
 
 
 def read_episodes(
-    source: str, spaces: Spaces | None = None, episode_limit: int | None = None
+    source: str, spaces: Spaces | None = None, episode_limit: float | None = math.inf
 ) -> list[Episode]:
     """The episodes in a file, folder, glob or Minari dataset, unfinished ones too.
 
-    With `spaces`, they are checked against the env and come back encoded. With `episode_limit`,
-    a `dones` at that length is a time-out; without it, at a length that looks like a limit.
+    With `spaces`, they are checked against the env and come back encoded. A `dones` at
+    `episode_limit` steps is a time-out. With None for that, `dones` are refused as ambiguous.
     """
     assembler = Assembler(episode_limit)
     for where, columns in _parts(source):

@@ -139,6 +139,13 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def repeatable_convolutions() -> Iterator[None]:
+    """cuDNN's fastest backward passes add up in no fixed order."""
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        yield
+
+
 def flatten_parameters(network: nn.Module) -> Tensor:
     """Turn the parameters into views of one vector, so that one operation updates them all."""
     flat = nn.utils.parameters_to_vector(network.parameters()).detach()

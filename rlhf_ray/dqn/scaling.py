@@ -9,7 +9,7 @@ from rlhf_ray.dqn.table import Table
 
 _SAMPLE_STEPS = 10_000
 _INPUT_SPREAD = 1 / 3  # smaller inputs make a smoother network
-_RETURN_SIZE = 5.0  # root mean square of the first discounted returns, once scaled
+_RETURN_SIZE = 8.0  # root mean square of the first discounted returns, once scaled
 _RETURN_STEPS = 100
 
 

@@ -94,6 +94,10 @@ class Spaces:
         # A copy, as some envs hand out the same array at each step.
         return np.array(observation, dtype=np.float32).reshape(self.shape)
 
+    def __reduce__(self) -> tuple:
+        # Without the bounds, which nothing here uses and which are large for images.
+        return Spaces.from_json, (self.to_json(),)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "observation": describe(self.observation),
@@ -134,7 +138,15 @@ def describe(space: spaces.Space) -> dict[str, Any]:
 def rebuild(data: dict[str, Any]) -> spaces.Space:
     match data["type"]:
         case "Box":
-            return spaces.Box(0, 1, tuple(data["shape"]), np.dtype(data["dtype"]).type)
+            dtype = np.dtype(data["dtype"])
+            bounds = (
+                (0, 255)
+                if dtype == np.uint8
+                else (-np.inf, np.inf)
+                if dtype.kind == "f"
+                else (0, 1)
+            )
+            return spaces.Box(*bounds, tuple(data["shape"]), dtype.type)
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])
         case "MultiDiscrete":

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import imageio.v2 as imageio
 import numpy as np
-from imageio_ffmpeg import get_ffmpeg_exe
 
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Playthrough, play_episode
@@ -90,6 +89,8 @@ def film_again(env: Env, episode: Episode, start: int, stop: int) -> bytes | Non
 
 
 def as_gif(mp4: bytes) -> bytes:
+    from imageio_ffmpeg import get_ffmpeg_exe
+
     with tempfile.TemporaryDirectory(prefix="rlhf-ray-") as folder:
         source, target = Path(folder, "clip.mp4"), Path(folder, "clip.gif")
         source.write_bytes(mp4)

@@ -70,7 +70,7 @@ def _csv(records: list[dict[str, Any]]) -> str:
     writer = csv.writer(text)
     writer.writerow(_ANSWER_COLUMNS + _CLIP_COLUMNS)
     for record in records:
-        answer = [_inert(record[column]) for column in _ANSWER_COLUMNS]
+        answer = [inert(record[column]) for column in _ANSWER_COLUMNS]
         ranks, order = record["ranks"], record["display_order"]
         facts = zip(record["epsilons"], record["env_returns"], record["steps"], strict=True)
         for clip, clip_facts in enumerate(facts):
@@ -79,6 +79,6 @@ def _csv(records: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
     """Spreadsheets run text that starts like a formula, unless it follows an apostrophe."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

@@ -4,7 +4,8 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
-from rlhf_ray.datasets.rllib_json import append_episodes, read_episodes, write_episodes
+from rlhf_ray.datasets.reading import read_episodes
+from rlhf_ray.datasets.rllib_json import append_episodes, write_episodes
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError

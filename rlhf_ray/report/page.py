@@ -15,7 +15,7 @@ from typing import Any
 import jinja2
 
 from rlhf_ray.errors import UserError
-from rlhf_ray.feedback.export import _inert
+from rlhf_ray.feedback.export import inert
 from rlhf_ray.mirror import readable
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.measures import Record
@@ -129,7 +129,7 @@ def _embedded(content: bytes, kind: str) -> str:
 def _figures_csv(methods: Methods) -> str:
     """A row for each run. A level that was never reached is left empty."""
     rows = [
-        {"method": _inert(name), "seed": record.config.seed}
+        {"method": inert(name), "seed": record.config.seed}
         | {k: round(v, 3) if math.isfinite(v) else "" for k, v in record.figures().items()}
         | {f"offline_change_{phase}": round(change, 3) for phase, change in record.offline_changes}
         for name, records in methods.items()

@@ -9,7 +9,7 @@ import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from rlhf_ray.dqn.network import Weights, get_weights, set_weights
+from rlhf_ray.dqn.network import Weights, get_weights, repeatable_convolutions, set_weights
 from rlhf_ray.dqn.replay import Replay
 from rlhf_ray.dqn.scaling import fit_scaling
 from rlhf_ray.dqn.table import Segment, Table, segments_in
@@ -98,7 +98,7 @@ class DQNLearner(TorchLearner):
         self.trainer.restart_averages()
 
     def learn(self, updates: int, offline: bool, penalty_share: float) -> dict[str, float]:
-        with _denormals_flushed():
+        with _denormals_flushed(), repeatable_convolutions():
             metrics = self.trainer.update(updates, offline=offline, penalty_share=penalty_share)
         self._weights_seq_no += 1
         return metrics

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rlhf_ray.config import Config
-from rlhf_ray.datasets.rllib_json import read_episodes
+from rlhf_ray.datasets.reading import read_episodes
 from rlhf_ray.run_folder import Run
 from tests.browser import open_link, submit_ranking, wait_until_playing
 from tests.labeling.support import stored_answers

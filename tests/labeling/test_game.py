@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from rlhf_ray.config import Config, PageOptions
-from rlhf_ray.datasets.rllib_json import read_episodes
+from rlhf_ray.datasets.reading import read_episodes
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.keys import key_map
 from rlhf_ray.envs.play import play_episode

@@ -15,24 +15,32 @@ from rlhf_ray.feedback.reward.rankings import Clips, Rankings, choices, listwise
 _MEMBERS = 32
 _WAVES = 64  # random Fourier features
 _WAVELENGTH = 3.0  # in standard deviations
-_WAVE_PRIOR = 0.5  # beside 1 for the plain features
 _BUMPS = 7  # for each observed number, from -2 to 2 standard deviations
-_BUMP_PRIORS = (0.01, 1.0)  # in effect without them or with: the evidence decides
 _TYPICAL_STEPS = 100  # so many steps in a state weigh as much, beforehand, as ending in it
-_GUESS_WEIGHT = 0.5  # a prior's first width counts as this many observations
-_CONSTANT_SIZE = 3.0
+
+# First guesses at the size of the weights. Triples are for values, their sizes, and waves.
+_PROGRESS_PRIORS = (0.5, 1.5, 0.2)
+_ENDING_PRIORS = (0.3, 0.3, 0.1)
+_STATE_PRIORS = (0.3, 0.3, 0.2)
+_BUMP_PRIORS = (0.01, 1.0)  # in effect without them or with: the evidence decides
+_ABRUPTNESS_PRIOR = 2.0
+_CONSTANT_PRIOR = 3.0
+_GUESS_WEIGHT = 0.5  # a guess counts as this many observations
 _EVIDENCE_ROUNDS = 6
 _NEWTON_STEPS = 2
 _CHUNK_ROWS = 4_096
 
 
 class LinearRewardModel(RewardModel):
-    """score = w . [f(s') - f(s), terminal f(s'), f(s'), bumps(s'), terminal, action]
+    """A step's score is a weighted sum of features of four kinds.
 
-    That is progress, how it ended, time spent in each state, and effort. f holds each observed
-    number, its size, and some random waves; the bumps let a preference peak anywhere. Each group of weights has a Gaussian prior whose
-    width is fitted to the evidence (MacKay 1992), so the rankings decide which of these matter.
-    The members are draws from the Laplace posterior, in mirrored pairs about its mode.
+    Progress is f(s') - f(s). How it ended is f(s') and the abruptness of a terminal step. Time in
+    each state is f(s') and bumps, which let a preference peak anywhere. Effort is the action.
+    f holds each observed number, its size, and some random waves.
+
+    Each group of weights has a Gaussian prior whose width is fitted to the evidence (MacKay
+    1992), so the rankings decide which kinds matter. The members are draws from the Laplace
+    posterior, in mirrored pairs about its mode.
     """
 
     frequencies: Tensor
@@ -50,7 +58,7 @@ class LinearRewardModel(RewardModel):
         self.register_buffer("phases", torch.rand(_WAVES) * math.tau)
         self.register_buffer("usual_state", torch.zeros((2 + _BUMPS) * width + _WAVES))
         self.register_buffer("knots", torch.linspace(-2, 2, _BUMPS))
-        sizes = [2 * width, _WAVES] * 3 + [_BUMPS] * width + [1, spaces.action_count]
+        sizes = [width, width, _WAVES] * 3 + [_BUMPS] * width + [width, 1, spaces.action_count]
         self.register_buffer("groups", torch.repeat_interleave(torch.tensor(sizes)))
         self.register_buffer("members", torch.zeros(_MEMBERS, sum(sizes)))
 
@@ -79,8 +87,9 @@ class LinearRewardModel(RewardModel):
             after - before,
             steps.terminal * after,
             (state - self.usual_state) / _TYPICAL_STEPS,
-            steps.terminal * _CONSTANT_SIZE,
-            steps.actions * (_CONSTANT_SIZE / _TYPICAL_STEPS),
+            steps.terminal * self.changes(steps).abs().sqrt(),
+            steps.terminal,
+            steps.actions / _TYPICAL_STEPS,
         ]
         return torch.cat(parts, dim=1)
 
@@ -109,7 +118,8 @@ class LinearRewardModel(RewardModel):
         self, features: Tensor, rankings: Rankings, bump_prior: float
     ) -> tuple[float, Tensor, Tensor]:
         """The log evidence, the mode, and the Cholesky factor of the precision there."""
-        widths = [1, _WAVE_PRIOR] * 3 + [bump_prior] * self.spaces.shape[0] + [1, 1]
+        widths = [*_PROGRESS_PRIORS, *_ENDING_PRIORS, *_STATE_PRIORS]
+        widths += [bump_prior] * self.spaces.shape[0] + [_ABRUPTNESS_PRIOR] + [_CONSTANT_PRIOR] * 2
         variances = guesses = features.new_tensor(widths).square()
         in_group = torch.nn.functional.one_hot(self.groups).double()
         mode = features.new_zeros(len(self.groups))

@@ -44,6 +44,7 @@ class RewardModel(nn.Module, ABC):
 
     center: Tensor
     spread: Tensor
+    change_spread: Tensor
     scale: Tensor
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -52,6 +53,7 @@ class RewardModel(nn.Module, ABC):
         width = 0 if spaces.is_image else spaces.shape[0]
         self.register_buffer("center", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("change_spread", torch.ones(width))
         self.register_buffer("scale", torch.zeros(()))
 
     @abstractmethod
@@ -64,9 +66,16 @@ class RewardModel(nn.Module, ABC):
     def calibrate(self, clips: Clips) -> None:
         """Fit the input scaling, once, before the first fit."""
         if not self.spaces.is_image:
-            center, spread, is_flag = observation_statistics(clips.table.observations(clips.rows))
+            steps = Transitions.at(clips.table, clips.rows)
+            center, spread, is_flag = observation_statistics(steps.observations)
+            changes = steps.next_observations - steps.observations
+            self.change_spread.copy_(observation_statistics(changes)[1])
             self.center.copy_(center)
             self.spread.copy_(torch.where(is_flag, 0.5, spread))
+
+    def changes(self, steps: Transitions) -> Tensor:
+        """How much each observed number moved, in units of its usual move."""
+        return (steps.next_observations - steps.observations) / self.change_spread
 
     @torch.no_grad()
     def normalise(self, clips: Clips) -> None:

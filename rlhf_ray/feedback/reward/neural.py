@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from rlhf_ray.config import Config
-from rlhf_ray.dqn.network import NatureCNN, flat_gradient, flatten_parameters
+from rlhf_ray.dqn.network import (
+    NatureCNN,
+    flat_gradient,
+    flatten_parameters,
+    repeatable_convolutions,
+)
 from rlhf_ray.dqn.optimizers import Adam
 from rlhf_ray.dqn.table import Table
 from rlhf_ray.envs.spaces import Spaces
@@ -80,7 +85,6 @@ class _Member(nn.Module):
 class NeuralRewardModel(RewardModel):
     """Each member is fitted to its own bootstrap sample of the rankings, and then normalised."""
 
-    change_spread: Tensor
     member_sizes: Tensor
 
     def __init__(self, config: Config, spaces: Spaces) -> None:
@@ -88,15 +92,7 @@ class NeuralRewardModel(RewardModel):
         scorer = PreferenceTransformer if config.reward_model == "transformer" else StepNetwork
         self._window = scorer.window
         self.members = nn.ModuleList(_Member(spaces, scorer()) for _ in range(_MEMBERS))
-        self.register_buffer("change_spread", torch.ones_like(self.spread))
         self.register_buffer("member_sizes", torch.ones(_MEMBERS, 1))
-
-    def calibrate(self, clips: Clips) -> None:
-        super().calibrate(clips)
-        if not self.spaces.is_image:
-            steps = Transitions.at(clips.table, clips.rows)
-            spread = (steps.next_observations - steps.observations).std(0, correction=0)
-            self.change_spread.copy_(torch.where(spread > 0, spread, 1))
 
     @torch.no_grad()
     def normalise(self, clips: Clips) -> None:
@@ -135,9 +131,9 @@ class NeuralRewardModel(RewardModel):
             return steps.next_observations, steps
         # Wide scaling of the state keeps the network smooth in it.
         state = (steps.next_observations - self.center) / (3 * self.spread)
-        change = (steps.next_observations - steps.observations) / self.change_spread
-        return torch.cat([state, change], dim=1).clamp(-10, 10), steps
+        return torch.cat([state, self.changes(steps)], dim=1).clamp(-10, 10), steps
 
+    @repeatable_convolutions()
     def fit(self, rankings: Rankings, rng: np.random.Generator) -> None:
         clips, count = rankings.clips, len(rankings.ranks)
         windows, present, counts = self._windows(clips.rows, clips.lengths)

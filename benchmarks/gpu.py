@@ -1,0 +1,125 @@
+"""Speed on a GPU, beside Stable-Baselines3 with the same network, batch and updates per step.
+
+    pip install stable-baselines3 && python benchmarks/gpu.py [lander|pong]
+
+Both sides are timed in steady state, in processes of their own, one after the other.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from typing import Any
+
+from rlhf_ray import Config
+from rlhf_ray.envs.build import Env
+
+PLAIN_DQN = {
+    "feedback": "none",
+    "double": False,
+    "dueling": False,
+    "layer_norm": False,
+    "n_step": 1,
+    "action_gap": 0,
+    "tau": 1,
+    "epsilon_start": 0.1,
+    "epsilon_end": 0.1,
+    "random_action_steps": 1,
+    "epsilon_spread": 1,
+    "stop_when_solved": False,
+    "eval_interval": 10**9,
+    "steps": 10**9,
+}
+TASKS = {
+    "lander": {  # RL Zoo's settings
+        "hidden_sizes": [256, 256],
+        "batch_size": 128,
+        "updates_per_step": 1,
+        "target_update_interval": 250,
+        "learning_rate": 6.3e-4,
+        "buffer_size": 50_000,
+    },
+    "pong": {  # Mnih et al. (2015)
+        "env": "ALE/Pong-v5",
+        "hidden_sizes": [512],
+        "batch_size": 32,
+        "updates_per_step": 0.25,
+        "target_update_interval": 250,
+        "learning_rate": 1e-4,
+        "buffer_size": 100_000,
+    },
+}
+WARM_UP_STEPS = 2_000
+SECONDS = 8
+
+
+def ours(config: Config) -> float:
+    from rlhf_ray import RLHFDQN, RLHFDQNConfig
+
+    algorithm = RLHFDQN(RLHFDQNConfig(config))
+    progress = algorithm.loop.progress
+    while progress.env_steps < 2 * WARM_UP_STEPS:
+        algorithm.train()
+    started, first = time.perf_counter(), progress.env_steps
+    while time.perf_counter() < started + SECONDS:
+        algorithm.train()
+    return (progress.env_steps - first) / (time.perf_counter() - started)
+
+
+def stable_baselines(config: Config, envs: int) -> float:
+    import torch
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+
+    torch.set_num_threads(1)
+    is_image = Env(config).spaces.is_image
+    vector: Any = SubprocVecEnv if envs > 1 and is_image else DummyVecEnv
+    every = max(1, 4 // envs)
+    model = DQN(
+        "CnnPolicy" if is_image else "MlpPolicy",
+        vector([lambda: Env(config).gym_env] * envs),
+        learning_rate=config.learning_rate,
+        buffer_size=config.buffer_size,
+        learning_starts=config.learning_starts,
+        batch_size=config.batch_size,
+        train_freq=every,
+        gradient_steps=round(every * envs * config.updates_per_step),
+        target_update_interval=round(config.target_update_interval / config.updates_per_step),
+        exploration_initial_eps=0.1,
+        exploration_final_eps=0.1,
+        policy_kwargs={} if is_image else {"net_arch": list(config.hidden_sizes)},
+        device=config.device,
+    )
+    model.learn(WARM_UP_STEPS)
+    started, first = time.perf_counter(), model.num_timesteps
+    model.learn(
+        10**9, lambda *_: time.perf_counter() < started + SECONDS, reset_num_timesteps=False
+    )
+    return (model.num_timesteps - first) / (time.perf_counter() - started)
+
+
+def measure(task: str, side: str, envs: int, device: str) -> float:
+    command = [sys.executable, __file__, "--one", task, side, str(envs), device]
+    return json.loads(
+        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
+    )
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[:1] == ["--one"]:
+        _, task, side, envs, device = arguments
+        config = Config(**PLAIN_DQN | TASKS[task], device=device)
+        print(ours(config) if side == "ours" else stable_baselines(config, int(envs)))
+        return
+    print("| Task | Trainer | Env steps/s | Updates/s | Ours over it |\n|---|---|---|---|---|")
+    for task in arguments or TASKS:
+        ratio, own = TASKS[task]["updates_per_step"], measure(task, "ours", 8, "cuda")
+        print(f"| {task} | rlhf-ray | {own:,.0f} | {own * ratio:,.0f} | |", flush=True)
+        for envs in (1, 8):
+            peer = measure(task, "peer", envs, "cuda")
+            cells = f"{peer:,.0f} | {peer * ratio:,.0f} | {own / peer:.1f}x"
+            print(f"| {task} | Stable-Baselines3, {envs} env | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,112 @@
+"""People's rankings, from a real browser to the learner's rewards."""
+
+import re
+from contextlib import closing
+
+import numpy as np
+
+import rlhf_ray
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.labeling.desk import open_desk
+from tests.browser import launch_browser, open_link, submit_ranking, wait_until_playing
+from tests.support import (
+    algorithm_for,
+    column,
+    config_file,
+    learner_of,
+    running,
+    small,
+    train_until,
+    wait_for,
+)
+from tests.toy_envs import prefers_the_target
+
+
+def link_in(log):
+    return wait_for(lambda: re.search(r"Labelling page: (\S+)\n", log.read_text()))[1]
+
+
+def test_a_ranking_in_the_browser_changes_the_learner_s_rewards_by_exactly_the_bonuses(
+    ray_cluster, tmp_path
+):
+    config = small(
+        env="LunarLander-v3", teacher="human", bonus=100, intervention_steps=[256], steps=5_000
+    )
+    run = rlhf_ray.Run.create(config, tmp_path / "run")
+    with (
+        open_desk(run, rlhf_ray.PageOptions()) as desk,
+        algorithm_for(config, teacher=desk) as algorithm,
+        launch_browser() as browser,
+    ):
+        desk.announce()
+        train_until(algorithm, lambda result: result["phase"] == "waiting")
+        page = open_link(browser, desk.link)
+        wait_until_playing(page, clips=5)
+        assert algorithm.train()["phase"] == "waiting"
+        submit_ranking(page, "31524")
+        with closing(Store(run.feedback_path)) as store:  # on disk once acknowledged
+            (answer,), (query,) = store.answers(), store.queries()
+        train_until(algorithm, lambda result: result["phase"] == "online")
+        table = learner_of(algorithm).replay.offline
+
+    expected = [clip.rewards.copy() for clip in query.clips]
+    assert (column(table, "env_rewards") == np.concatenate(expected)).all()
+    for shown_as, bonus in zip((3, 1, 5, 2, 4), (100, 50, 0, -50, -100), strict=True):
+        expected[answer.display_order[shown_as - 1]][-1] += bonus
+    learned_from = table.batch(table.rows_since(0), n_step=1, gamma=1, env_weight=1).returns
+    assert (learned_from.numpy() == np.concatenate(expected)).all()
+
+
+def test_three_scripted_labellers_teach_a_task_that_has_no_reward(tmp_path):
+    settings = config_file(
+        tmp_path,
+        preset="preferences",
+        teacher="human",
+        env_kwargs={"pays": "none"},
+        intervention_steps=[256, 1_024, 1_536],
+        max_queries=10,
+        steps=4_000,
+    )
+    run, log = rlhf_ray.Run(tmp_path / "run"), tmp_path / "log"
+    with (
+        running(log, "train", "--config", settings, "--out", run.path) as process,
+        launch_browser() as browser,
+    ):
+        link = link_in(log)
+        with closing(Store(run.feedback_path)) as store:
+            pages = [open_link(browser, link) for _ in range(3)]
+            while len(store.answers()) < 10:
+                page = wait_for(lambda: next((p for p in pages if is_showing_a_query(p)), None))
+                wait_until_playing(page, clips=5)
+                submit_ranking(page, best_first(page, store))
+                pages.append(pages.pop(pages.index(page)))
+            labellers = {answer.labeller for answer in store.answers()}
+        assert process.wait(120) == 0, log.read_text()
+
+    assert len(labellers) == 3
+    assert "Waiting for rankings" in log.read_text()
+    assert (run.summary["queries_answered"], run.summary["env_steps"]) == (10, 4_000)
+    assert run.summary["held_out_accuracy"] > 0.5
+    assert run.summary["labeller_seconds"] > 0
+    policy = rlhf_ray.load_policy(run)
+    assert [policy.act([x]) for x in (-0.8, -0.3, 0.3)] == [1, 1, 1]
+
+
+def is_showing_a_query(page):
+    return page.locator("#clips video:visible").count() == 5
+
+
+def best_first(page, store):
+    """What a person would type. Each clip on screen is told by its video's bytes."""
+    shown = page.evaluate(
+        """() => Promise.all([...document.querySelectorAll("#clips video")].map(
+            async video => [...new Uint8Array(await (await fetch(video.src)).arrayBuffer())]))"""
+    )
+    values = {
+        store.video(query.key, position): prefers_the_target(clip)
+        for query in store.queries()
+        for position, clip in enumerate(query.clips)
+    }
+    return "".join(
+        str(number + 1) for number in np.argsort([-values[bytes(video)] for video in shown])
+    )
