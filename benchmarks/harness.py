@@ -2,23 +2,25 @@
 
 import hashlib
 import json
+import math
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rlhf_ray import Config, Run
+from rlhf_ray.cluster import capacity, cpu_count, ray_session
 from rlhf_ray.config_file import format_settings
 from rlhf_ray.report.measures import Record
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / "benchmarks" / ".cache"
 # These parts of the package can't change what a run learns.
-_IRRELEVANT = {"cli", "labeling", "report", "tuning", "__pycache__"}
+_IRRELEVANT = {"cli", "labeling", "report", "__pycache__"}
 
 
 @cache
@@ -41,7 +43,7 @@ def folder_for(settings: Mapping[str, Any], seed: int) -> Path:
 
 
 def run(settings: Mapping[str, Any], seed: int) -> Record:
-    """One whole process. Its summary gains `process_seconds`."""
+    """One whole process, timed. Its summary gains `process_seconds`."""
     folder = folder_for(settings, seed)
     timing = folder / "process.json"
     if not timing.exists():
@@ -55,22 +57,35 @@ def run(settings: Mapping[str, Any], seed: int) -> Record:
         if process.returncode:
             raise RuntimeError(f"{file} failed:\n{process.stderr}")
         timing.write_text(json.dumps({"process_seconds": time.perf_counter() - started}))
-        shutil.rmtree(folder / "checkpoints")
     record = Record.read(folder)
     record.summary.update(json.loads(timing.read_text()))
-    print(
-        f"{dict(settings)} seed {seed}: {record.summary['score']:.1f}", file=sys.stderr, flush=True
-    )
     return record
 
 
-def run_all(
-    rows: Mapping[str, tuple[Mapping[str, Any], Sequence[int]]], at_once: int = 1
-) -> dict[str, list[Record]]:
-    """Each row's settings on its seeds. Time things only with `at_once` at 1."""
-    with ThreadPoolExecutor(at_once) as pool:
-        futures = {
-            name: [pool.submit(run, settings, seed) for seed in seeds]
-            for name, (settings, seeds) in rows.items()
-        }
-        return {name: [future.result() for future in row] for name, row in futures.items()}
+def _train(settings: Mapping[str, Any], seed: int, folder: Path) -> None:
+    """As a search's trials do: in a worker that is already up, with no video or report."""
+    from rlhf_ray.tuning.trial import train_in
+
+    train_in(
+        folder, Config(**{"num_env_runners": 0, **settings, "seed": seed}).with_fixed_schedule()
+    )
+    print(f"{dict(settings)} seed {seed}: {Run(folder).summary['score']:.1f}", file=sys.stderr)
+
+
+def run_all(rows: Mapping[str, tuple[Mapping[str, Any], Sequence[int]]]) -> dict[str, list[Record]]:
+    """Each row's settings on its seeds, a core for each run. On a GPU they share the card."""
+    import ray
+
+    folders = {name: [folder_for(row[0], seed) for seed in row[1]] for name, row in rows.items()}
+    jobs = {
+        folder: (settings, seed)
+        for name, (settings, seeds) in rows.items()
+        for seed, folder in zip(seeds, folders[name], strict=True)
+        if not ((folder / "summary.json").exists() and Run(folder).summary["finished"])
+    }
+    if jobs:
+        with ray_session(cpu_count()):
+            gpus = math.floor(100 * capacity("GPU") / cpu_count()) / 100
+            train = ray.remote(num_gpus=gpus, max_calls=0)(_train)
+            ray.get([train.remote(*job, folder) for folder, job in jobs.items()])
+    return {name: [Record.read(folder) for folder in each] for name, each in folders.items()}

@@ -1,12 +1,11 @@
 """Learning from rankings alone: teachers, extensions, controls and two tasks of our own.
 
-    python -m benchmarks.preferences [RUNS_AT_ONCE]
+    python -m benchmarks.preferences
 
 It also prints `imitation`'s row, once benchmarks/peers/imitation_lander.py has been run.
 """
 
 import json
-import sys
 from contextlib import closing
 from typing import Any
 
@@ -21,7 +20,7 @@ from rlhf_ray.report.statistics import summarise
 from rlhf_ray.report.tables import Table, spelled
 
 FIVE, TEN = range(5), range(10)
-ALONE = {"preset": "preferences", "teacher": "oracle", "num_env_runners": 0}
+ALONE = {"preset": "preferences", "teacher": "oracle", "offline_probe_episodes": 0}
 NOVICE = ALONE | {"demos": "novice", "max_queries": 30}
 SCRATCH = ALONE | {"max_queries": 100}
 OWN_TASKS = {
@@ -91,7 +90,7 @@ def rows() -> dict[str, tuple[str, dict[str, Any], range]]:
         **controls("No demonstrations", "lander", SCRATCH),
     }
     for task, settings in OWN_TASKS.items():
-        label, settings = task.capitalize(), settings | {"max_queries": 60}
+        label, settings = task.capitalize(), settings | {"max_queries": 60, "steps": 40_000}
         handed = handed_the_reward(settings, env=TRUE_ENVS[task], reward_threshold=1e9)
         table[f"{label}, 60 rankings"] = (task, settings, FIVE)
         table[f"{label}, handed the function as its reward"] = (task, handed, FIVE)
@@ -127,9 +126,9 @@ def cells(scores: list[float], result: str, accuracies: list[float]) -> list[str
     return [f"{np.median(scores):.0f}", spelled(summarise(scores)), result, accuracy]
 
 
-def main(at_once: int) -> None:
+def main() -> None:
     table = rows()
-    records = run_all({name: row[1:] for name, row in table.items()}, at_once)
+    records = run_all({name: row[1:] for name, row in table.items()})
     scores = {name: [true_score(row[0], r) for r in records[name]] for name, row in table.items()}
     floors, lines = {task: random_return(task) for task in OWN_TASKS}, []
     for name, (task, _, seeds) in table.items():
@@ -156,4 +155,4 @@ def main(at_once: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2)
+    main()

@@ -4,4 +4,5 @@ preset: preferences
 teacher: examples.hover:teacher
 instructions: Prefer the lander that stays longest in the air, above the right-hand flag.
 max_queries: 60
+steps: 40_000
 max_episode_steps: 300

@@ -39,8 +39,8 @@ def train(
     preflight.check(config, page, address)
     if storage:
         Mirror(storage).check_unused()
-    config = preflight.resolve(config)
     with closing(Env(config)) as env:
+        config = preflight.resolve(config, env)
         preflight.check_labels(config, env)
         demonstrations = load_demonstrations(config, env)
     with ray_session(cpus_needed(config), address):

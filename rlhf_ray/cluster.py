@@ -17,6 +17,7 @@ from rlhf_ray.errors import UserError, one_line
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every OS, this keeps listeners on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "3",  # or Ray's agents outlive a killed run by a minute
 }
 # More than this wait for the learner, unless the env is slow.
 _MOST_DEFAULT_RUNNERS = 4

@@ -106,7 +106,7 @@ class Config(Settings):
     """Plain TD, or TD plus a term: imitation, DQfD's large margin, or the CQL penalty."""
     offline_loss_weight: NonNegativeFloat = 0.1
     """The weight of that term."""
-    offline_loss_fade_steps: NonNegativeInt = 5_000
+    offline_loss_fade_steps: NonNegativeInt = 10_000
     """That term fades out over this many online steps, so that the first ones can't undo it."""
     offline_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
     """The share of each online batch drawn from demonstrations and episodes played for ranking."""
@@ -236,8 +236,8 @@ class Config(Settings):
     """Epsilon once it has decayed."""
     epsilon_decay_steps: NonNegativeInt = 5_000
     """Online steps over which epsilon falls linearly."""
-    random_action_steps: PositiveInt = 5
-    """A random action is held for 1 to this many steps, which explores further than a twitch."""
+    random_action_steps: PositiveInt | None = None
+    """A random action is held for 1 to this many steps. Unset: 1 with demonstrations, else 5."""
     epsilon_spread: Annotated[float, Field(ge=1)] = 2.0
     """Each episode's epsilon is the scheduled one times a factor between 1 over this and this."""
 
@@ -299,6 +299,10 @@ class Config(Settings):
     def asks_people(self) -> bool:
         return self.teacher == "human" and sum(self.query_counts()) + self.last_query_count() > 0
 
+    def with_defaults_from(self, preset: str | None) -> Self:
+        """With that preset's values for the settings that weren't given."""
+        return self.replace(preset=preset) if preset else self
+
     def with_fixed_schedule(self) -> Self:
         """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
         learns_reward = self.feedback == "reward-model"
@@ -331,6 +335,11 @@ class Config(Settings):
             steps.append(round(step))
             step, gap = step + gap, gap * fixed.intervention_gap_growth
         return steps
+
+    @property
+    def longest_random_action(self) -> int:
+        """Holding one explores further than a twitch, but spoils a pretrained policy's episodes."""
+        return self.random_action_steps or (1 if self.demos else 5)
 
     def epsilon(self, online_steps: int) -> float:
         start = self.epsilon_start

@@ -37,11 +37,11 @@ def check(config: Config, page: PageOptions, address: str | None) -> None:
     _check_env(config)
 
 
-def resolve(config: Config) -> Config:
-    """Fill in what depends on the machine or the budget, so that config.yaml repeats the run."""
+def resolve(config: Config, env: Env) -> Config:
+    """Fill in what depends on the machine, env or budget, so that config.yaml repeats the run."""
     if config.num_env_runners is None:
         config = config.replace(num_env_runners=default_runner_count())
-    return config.with_fixed_schedule()
+    return config.with_defaults_from(env.spaces.preset).with_fixed_schedule()
 
 
 def _check_env(config: Config) -> None:

@@ -63,6 +63,13 @@ class Spaces:
             return False
         return min(box.shape[-3:-1] if self.channels_last else box.shape[-2:]) >= MIN_IMAGE_SIDE
 
+    @property
+    def preset(self) -> str | None:
+        """The preset that holds the defaults for such observations, if they need their own."""
+        if isinstance(self.observation, spaces.Discrete):
+            return "tabular"
+        return "images" if self.is_image else None
+
     @cached_property
     def channels_last(self) -> bool:
         shape = self.observation.shape or ()

@@ -1,5 +1,5 @@
 # Learn from rankings alone: the env's reward reaches nothing but the logs.
 feedback: reward-model
 env_reward_weight: 0
-steps: 70_000
+steps: 60_000
 eval_interval: 5_000

@@ -88,6 +88,9 @@ class RLHFDQNConfig(AlgorithmConfig):
         env = self.make_env()
         self.spaces = env.spaces
         env.close()
+        self.settings = settings.with_defaults_from(env.spaces.preset)
+        for name, attribute in _RLLIB_NAMES.items():
+            setattr(self, attribute, getattr(self.settings, name))
 
     def fit_to_cluster(self) -> None:
         """Ask for GPUs if there are any. Ray would wait for ever for what it can't provide."""
@@ -152,7 +155,9 @@ class RLHFDQNConfig(AlgorithmConfig):
         values["env"] = self.env if isinstance(self.env, str) else self.env.__name__
         if self.num_envs_per_env_runner > 1:
             values["num_envs"] = self.num_envs_per_env_runner * max(1, self.num_env_runners)
-        return self.settings.replace(**values)
+        return self.settings.replace(
+            **{k: v for k, v in values.items() if v != getattr(self.settings, k)}
+        )
 
 
 def _from_rllib_creator(creator: Any, **env_config: Any) -> Any:

@@ -66,7 +66,7 @@ class DQNEnvRunner(EnvRunner):
         rng = self._settings.rng("rollouts", self.worker_index, position)
         explore_draws = rng.random(steps).tolist()
         random_actions = rng.integers(self._spaces.action_count, size=steps).tolist()
-        holds = (1 + rng.integers(self._settings.random_action_steps, size=steps)).tolist()
+        holds = (1 + rng.integers(self._settings.longest_random_action, size=steps)).tolist()
         sample, env_count = Sample([], []), len(self._tallies)
         for done in range(0, steps, env_count):
             # Rotated, so that every env gets its turn even in rounds shorter than one pass.

@@ -47,7 +47,7 @@ def open_session(
         teacher = people or SimulatedTeacher(config, store, env.episode_limit)
     algorithm = RLHFDQN(RLHFDQNConfig(config), teacher=teacher, demonstrations=demonstrations)
     try:
-        run.save_config(config)
+        run.save_config(algorithm.settings)
         yield Session(run, algorithm, started)
     finally:
         algorithm.stop()

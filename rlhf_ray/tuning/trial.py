@@ -6,9 +6,10 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,22 +108,28 @@ def _score(candidate: Candidate, seed: int, place: Workplace) -> float:
         if uri and Mirror(uri).files():
             Mirror(uri).fetch(folder)
         if not (folder / "summary.json").exists() or not Run(folder).summary["finished"]:
-            _train(config, folder, name, uri, place)
+            demonstrations = place.demonstrations.get((config.env, config.demos))
+            people = partial(SharedTeacher, place.desk, name) if place.desk else None
+            train_in(folder, config, demonstrations, people, uri)
         return place.spec.score(Record.read(folder))
 
 
-def _train(config: Config, folder: Path, name: str, uri: str | None, place: Workplace) -> None:
+def train_in(
+    folder: Path,
+    config: Config,
+    demonstrations: Sequence[Episode] | None = None,
+    make_people: Callable[[Store], Teacher] | None = None,
+    storage: str | None = None,
+) -> None:
+    """Start the run in that folder, or go on with it, quietly."""
     started = time.monotonic()
     if folder.exists() and not (folder / "config.yaml").exists():  # killed as it was being made
         shutil.rmtree(folder)
     run = Run.open(folder) if folder.exists() else Run.create(config, folder)
-    demonstrations = place.demonstrations.get((config.env, config.demos))
     if demonstrations is None:
         with closing(Env(config)) as env:
             demonstrations = load_demonstrations(config, env)
-    with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, uri):
-        people = (
-            SharedTeacher(place.desk, name, store) if place.desk and config.asks_people else None
-        )
+    with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, storage):
+        people = make_people(store) if make_people and config.asks_people else None
         with open_session(run, config, store, people, demonstrations, started) as session:
             session.run(quiet=True)

@@ -245,4 +245,6 @@ def test_kill_9_at_an_open_query_in_a_checkpoint_and_at_random(tmp_path):
     assert (run.summary["env_steps"], run.summary["updates"]) == (16_000, (15_800 - 200) / 4 + 32)
     curve = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("train/return")
     assert [point.step // 1_000 for point in curve] == list(range(1, 16))
-    assert min(point.value for point in curve[2:]) > GOOD_RETURN
+    returns = [point.value for point in curve[2:]]
+    assert min(np.diff(returns)) > -2.5  # starting anew would lose about 5
+    assert returns[-1] > GOOD_RETURN
