@@ -151,7 +151,14 @@ def main() -> None:
         "Held-out accuracy",
     ]
     print(Table("", "", header, lines).markdown())
-    print("\nA random policy's return:", {task: round(floor, 1) for task, floor in floors.items()})
+    refits = (
+        records["Novice, 30 oracle rankings (the default)"]
+        + records["No demonstrations, 100 oracle rankings"]
+    )
+    print(
+        f"\nLongest refit and relabel: {max(r.series('reward_model/refit_seconds')[1].max() for r in refits):.2f} s"
+    )
+    print("A random policy's return:", {task: round(floor, 1) for task, floor in floors.items()})
 
 
 if __name__ == "__main__":

@@ -47,6 +47,17 @@ def constant(task: str, reward: float) -> gym.Env:
     return Paid(TASKS[task](), lambda _: reward)
 
 
+class _Endless(gym.Wrapper):
+    def step(self, action: Any) -> tuple:
+        observation, reward, _, _, info = self.env.step(action)
+        return observation, reward, False, False, info
+
+
+def endless_lander(render_mode: str | None = None) -> gym.Env:
+    """Its episodes run to the limit, so that clips have a known length."""
+    return _Endless(gym.make("LunarLander-v3", None, True, render_mode=render_mode))
+
+
 def sleepy() -> gym.Env:
     """Stands in for a slow simulator."""
     return Paid(gym.make("CartPole-v1", None, True), lambda _: time.sleep(0.005) or 1)

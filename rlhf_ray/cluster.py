@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,11 +18,20 @@ from rlhf_ray.errors import UserError, one_line
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every OS, this keeps listeners on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "3",  # or Ray's agents outlive a killed run by a minute
 }
 # More than this wait for the learner, unless the env is slow.
 _MOST_DEFAULT_RUNNERS = 4
 _CONNECT_SECONDS = 5
+# Its input closes when this process ends. psutil won't kill a process whose id has been reused.
+_WATCHDOG = """
+import contextlib, sys, psutil
+watched = [each for each in psutil.process_iter() if str(each.pid) in sys.argv[1:]]
+sys.stdin.read()
+for each in watched:
+    with contextlib.suppress(psutil.Error):
+        each.kill()
+"""
+_watchdogs: list[subprocess.Popen] = []
 
 NO_GPU = "A GPU was asked for, but there is none: set device=auto, or install torch for CUDA."
 
@@ -119,6 +129,23 @@ def _start_private(num_cpus: int | None) -> None:
     # The API server queries cloud metadata addresses, even with the dashboard and reports off.
     with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
         ray.init("local", num_cpus=num_cpus, include_dashboard=False, logging_level=logging.ERROR)
+    _end_agents_with_this_process()
+
+
+def _end_agents_with_this_process() -> None:
+    """After kill -9, the raylet's agents would spend a minute reporting it to a server that is gone."""
+    import psutil
+    from ray._private.worker import _global_node
+
+    raylet = psutil.Process(_global_node.all_processes["raylet"][0].process.pid)
+    command = [
+        sys.executable,
+        "-P",
+        "-c",
+        _WATCHDOG,
+        *(str(child.pid) for child in raylet.children()),
+    ]
+    _watchdogs.append(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
 
 
 def _join(address: str) -> None:
@@ -155,6 +182,8 @@ def ray_session(num_cpus: int | None = None, address: str | None = None) -> Iter
     finally:
         if started:
             ray.shutdown()
+            while _watchdogs:
+                _watchdogs.pop().communicate()
 
 
 def preload_in_workers(module: str, workers: int) -> None:

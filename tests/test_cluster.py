@@ -30,7 +30,15 @@ from rlhf_ray.feedback.store import Store
 from tests.support import COMMAND, ROOT, cli, config_file, is_alive, small, wait_for
 
 LAUNCHER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-RAY = str(Path(sys.executable).with_name("ray"))
+# The `ray` command. The setting that keeps Ray on loopback also makes it refuse to start a second
+# node, so the command's own check, and nothing else, is shown that setting turned off.
+RAY = [
+    sys.executable,
+    "-c",
+    "import types; from ray.scripts import scripts as s;"
+    "s.ray_constants = types.SimpleNamespace(**vars(s.ray_constants) | {'ENABLE_RAY_CLUSTER': True});"
+    "s.main()",
+]
 OWN = {"env": "my_task:Line", "teacher": "my_task:prefers_the_target", "demos": "demos.json"}
 
 
@@ -69,9 +77,8 @@ class Cluster:
         """Runs a `ray start` line of cluster.yaml, on this cluster's ports. Returns its processes."""
         words = shlex.split(command.replace("$RAY_HEAD_IP:6379", self.address))
         # The autoscaler would call AWS.
-        words = [
-            RAY if w == "ray" else w for w in words if not w.startswith(("--autoscaling", "--port"))
-        ]
+        words = [word for word in words if not word.startswith(("--autoscaling", "--port"))]
+        words[words.index("ray") : words.index("ray") + 1] = RAY
         ports = [
             f"--{name}-port={free_port()}"
             for name in ("dashboard-agent-listen", "runtime-env-agent")
@@ -192,7 +199,7 @@ def test_a_submitted_job_s_results_outlive_the_head(cluster, tmp_path):
     folder, uri = cluster.project("job", num_env_runners=1), "s3://results/job"
     job = [*COMMAND, "train", "--config", "settings.yaml", "--out", "mine", "--storage", uri]
     submit = [
-        RAY,
+        *RAY,
         "job",
         "submit",
         "--address",

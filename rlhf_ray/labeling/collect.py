@@ -17,6 +17,7 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.query import Query
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
 from rlhf_ray.labeling.desk import Desk, check_page, open_desk
+from rlhf_ray.mirror import mirrored
 from rlhf_ray.run_folder import Run
 
 POLL_SECONDS = 0.5
@@ -26,7 +27,7 @@ def collect_answers(
     run: Run, options: PageOptions, new_queries: int, answers_per_query: AnswersPerQuery | None
 ) -> int:
     """Serve the page until Ctrl-C. Returns how many answers came in."""
-    with run.lock(), closing(Store(run.feedback_path)) as store:
+    with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run):
         check_page(options)
         made = _new_queries(run, store.keys(), new_queries) if new_queries else iter(())
         planned = store.count_filmed() + new_queries

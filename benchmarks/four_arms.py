@@ -1,0 +1,37 @@
+"""Did three rankings help? Tune four arms equally, freeze them, and run 20 fresh seeds.
+
+python -m benchmarks.four_arms
+"""
+
+from benchmarks.harness import CACHE, ROOT, code_version, run_all
+from rlhf_ray import tune
+from rlhf_ray.config_file import read_settings
+from rlhf_ray.report import plots, tables
+from rlhf_ray.report.page import read_search
+from rlhf_ray.tuning.spec import ARM, Candidate, Spec
+
+FILE = ROOT / "tune_configs/compare_methods.yaml"
+FRESH_SEEDS = range(20)
+
+
+def main() -> None:
+    spec = Spec(**read_settings(FILE))
+    candidates = read_search(tune(FILE, out=CACHE / code_version() / FILE.stem).path)["candidates"]
+    best = {
+        arm: next(Candidate(c["settings"]) for c in candidates if c["settings"][ARM] == arm)
+        for arm in spec.arms
+    }
+    methods = run_all({arm: (spec.values(each), FRESH_SEEDS) for arm, each in best.items()})
+    print("\n".join(each.name for each in best.values()))
+    for make in (
+        tables.results_table,
+        tables.steps_table,
+        tables.comparison_table,
+        tables.offline_table,
+    ):
+        print(f"\n{make(methods).markdown()}")
+    (ROOT / "docs/images/four_arms.png").write_bytes(plots.learning_curves(methods))
+
+
+if __name__ == "__main__":
+    main()
