@@ -98,8 +98,10 @@ class Cluster:
                 "-rm",
                 "sh",
                 "-c",
-                'mount -t tmpfs none "$0" && exec "$@"',
+                'mkdir -p "$1" && mount -t tmpfs none "$0" && mount -t tmpfs none "$1" '
+                '&& shift && exec "$@"',
                 self.private,
+                self.home / "ray/session_latest/runtime_resources",  # Ray's copies of a job's files
                 *words,
             ]
         log = self.home / f"{secrets.token_hex(4)}.log"

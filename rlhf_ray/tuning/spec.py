@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from rlhf_ray.config import Config, Settings
+from rlhf_ray.config import Config
 from rlhf_ray.errors import UserError
 from rlhf_ray.report.measures import Record
+from rlhf_ray.settings import Settings
 
 if TYPE_CHECKING:
     from ray.tune.search.sample import Domain

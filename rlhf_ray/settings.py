@@ -1,0 +1,38 @@
+"""The base of every record that users fill in."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, Self
+
+import pydantic
+
+from rlhf_ray.errors import UserError
+
+
+class Settings(pydantic.BaseModel):
+    """A frozen record whose validation errors are one line that a user can act on."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+    )
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except pydantic.ValidationError as error:
+            raise UserError(self._explain(error.errors()[0])) from None
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**(self.model_dump(exclude_unset=True) | changes))
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        name = str(error["loc"][0])
+        if error["type"] == "extra_forbidden":
+            nearest = difflib.get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
+            return f"There is no setting {name!r}: did you mean {nearest!r}?"
+        return f"The setting {name} can't be {error['input']!r}: {error['msg']}."

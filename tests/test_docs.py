@@ -1,0 +1,33 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from docs.make_settings import render
+from tests.support import ROOT, cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_settings_page_is_up_to_date():
+    assert (ROOT / "docs/settings.md").read_text() == render()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_guide_from_an_own_env_to_an_exported_policy(tmp_path):
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/own-env.md").read_text(), re.DOTALL)
+    env, settings, commands, use = blocks
+    (tmp_path / "corridor.py").write_text(env)
+    (tmp_path / "corridor.yaml").write_text(settings)
+    for command in commands.splitlines():
+        result = cli(*shlex.split(command)[1:], cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+    assert (tmp_path / "corridor.gif").read_bytes().startswith(b"GIF")
+    assert subprocess.check_output([sys.executable, "-c", use], cwd=tmp_path, text=True) == "1\n1\n"
