@@ -11,7 +11,8 @@ SEEDS = range(10)
 
 def main(sources: list[str]) -> None:
     print(
-        "| Demonstrations | Solved | Env steps to solve | Env steps in all | Seconds | Lowest score |"
+        "| Demonstrations | Solved | Env steps to solve | Env steps in all | Seconds | Lowest "
+        "score |"
     )
     print("|---|---|---|---|---|---|")
     for source in sources:

@@ -23,7 +23,8 @@ def main() -> None:
         steps = np.median([record.steps_to_solve for record in records])
         solved = f"{sum(score >= threshold for score in scores)} of {len(scores)}"
         print(
-            f"| {env} | {threshold:g} | {solved} | {steps:,.0f} | {scores[0]:.1f} to {scores[-1]:.1f} |"
+            f"| {env} | {threshold:g} | {solved} | {steps:,.0f} | {scores[0]:.1f} to "
+            f"{scores[-1]:.1f} |"
         )
 
 

@@ -135,7 +135,10 @@ def main() -> None:
         result = f"{sum(score >= 200 for score in scores[name])} of {len(seeds)} reach 200"
         if task in OWN_TASKS:
             ceiling = np.median(scores[f"{task.capitalize()}, handed the function as its reward"])
-            result = f"{(np.median(scores[name]) - floors[task]) / (ceiling - floors[task]):.0%} of the gain"
+            result = (
+                f"{(np.median(scores[name]) - floors[task]) / (ceiling - floors[task]):.0%} of "
+                "the gain"
+            )
         accuracies = [a for r in records[name] if (a := r.summary["held_out_accuracy"]) is not None]
         lines.append([name, *cells(scores[name], result, accuracies)])
     if peer := [json.loads(path.read_text()) for path in sorted(CACHE.glob("imitation/*.json"))]:
@@ -156,7 +159,8 @@ def main() -> None:
         + records["No demonstrations, 100 oracle rankings"]
     )
     print(
-        f"\nLongest refit and relabel: {max(r.series('reward_model/refit_seconds')[1].max() for r in refits):.2f} s"
+        "\nLongest refit and relabel: "
+        f"{max(r.series('reward_model/refit_seconds')[1].max() for r in refits):.2f} s"
     )
     print("A random policy's return:", {task: round(floor, 1) for task, floor in floors.items()})
 

@@ -67,6 +67,11 @@ def resume(
         raise UserError(f"{run.path} is a search: run its `rlhf-ray tune` command again.")
     with run.lock():
         config = run.config.replace(**changes)
+        taken = run.summary["env_steps"] if (run.path / "summary.json").exists() else 0
+        if config.steps < min(taken, run.config.steps):
+            raise UserError(
+                f"--steps is the whole run's budget, and it has taken {taken:,}: give more."
+            )
         preflight.check(config, page, address)
         demonstrations: Sequence[Episode] = ()
         if not run.checkpoints():

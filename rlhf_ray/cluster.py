@@ -73,7 +73,7 @@ def in_submitted_job() -> bool:
 
 
 def lasting_path(path: Path) -> Path:
-    """A submitted job works in a folder that Ray deletes, so its results go under the home folder."""
+    """Ray deletes a submitted job's folder, so its results go under the home folder."""
     if in_submitted_job() and "runtime_resources" in path.resolve().parts:
         inside = path.resolve().is_relative_to(Path.cwd())
         return (
@@ -133,7 +133,7 @@ def _start_private(num_cpus: int | None) -> None:
 
 
 def _end_agents_with_this_process() -> None:
-    """After kill -9, the raylet's agents would spend a minute reporting it to a server that is gone."""
+    """After kill -9, Ray's agents would spend a minute reporting it to a server that is gone."""
     import psutil
     from ray._private.worker import _global_node
 

@@ -67,7 +67,7 @@ class Config(Settings):
 
     # Demonstrations
     demos: str | None = None
-    """RLlib JSON or Parquet (file, folder or glob), `minari:ID`, or scripted: `novice`, `expert`."""
+    """RLlib JSON or Parquet (file, folder, glob), `minari:ID`, or scripted: `novice`, `expert`."""
     demo_steps: PositiveInt = 30_000
     """How many steps a scripted demonstrator plays."""
     pretrain_updates: NonNegativeInt = 2_000

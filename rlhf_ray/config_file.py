@@ -10,10 +10,26 @@ import yaml
 from rlhf_ray.errors import UserError
 
 MAX_FILE_BYTES = 1_000_000
+MAX_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
     """Safe YAML in which `1e5` is a number and a key given twice is an error."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # An alias repeats its anchor, so a small file can describe a vast one.
+        pending = [node]
+        for _ in range(MAX_VALUES):
+            if not pending:
+                return super().construct_document(node)
+            if not isinstance(inner := pending.pop(), yaml.ScalarNode):
+                is_mapping = isinstance(inner, yaml.MappingNode)
+                pending += [value for _, value in inner.value] if is_mapping else inner.value
+                if len(pending) > MAX_VALUES:
+                    break
+        raise yaml.MarkedYAMLError(
+            None, None, f"it holds over {MAX_VALUES:,} values", node.start_mark
+        )
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -54,7 +70,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: {error.problem}. Fix the YAML.") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} isn't UTF-8 YAML: {' '.join(str(error).split())}") from None
     if values is not None and not isinstance(values, dict):
         raise UserError(f"{path} must hold lines of the form `setting: value`.")

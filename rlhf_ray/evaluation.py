@@ -26,7 +26,7 @@ def evaluate(
     seed: int = 0,
     video: "str | os.PathLike[str] | None" = None,
 ) -> dict[str, Any]:
-    """Greedy returns on seeds that the run never used. `video` gets the first episode: MP4 or GIF."""
+    """Greedy returns on seeds that the run never used. `video` gets the first, as MP4 or GIF."""
     from scipy.special import stdtrit
 
     if not 1 <= episodes <= MAX_EPISODES:

@@ -13,7 +13,7 @@ from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Playthrough
 from rlhf_ray.errors import UserError, one_line
-from rlhf_ray.feedback.simulated import find_rule
+from rlhf_ray.feedback.simulated import RULES, find_rule
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.labeling.desk import check_page
 from rlhf_ray.run_folder import Run
@@ -51,6 +51,11 @@ def _check_env(config: Config) -> None:
                 play = Playthrough(env, seed=attempt)
                 play.step(0)
                 play.episode()
+                if not env.has_reward and config.teacher in RULES.keys() - {"random"}:
+                    raise UserError(
+                        f"The {config.teacher} teacher ranks by the env's reward, and {config.env} "
+                        "has none: use --teacher human or module:function."
+                    )
                 if config.asks_people:
                     env.render()
                 return

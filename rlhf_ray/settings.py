@@ -21,6 +21,12 @@ class Settings(pydantic.BaseModel):
     )
 
     def __init__(self, **values: Any) -> None:
+        for name, field in type(self).model_fields.items():
+            if field.default is None and values.get(name) in (
+                "None",
+                "none",
+            ):  # YAML knows only null
+                values[name] = None
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:

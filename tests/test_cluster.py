@@ -36,7 +36,8 @@ RAY = [
     sys.executable,
     "-c",
     "import types; from ray.scripts import scripts as s;"
-    "s.ray_constants = types.SimpleNamespace(**vars(s.ray_constants) | {'ENABLE_RAY_CLUSTER': True});"
+    "shown = vars(s.ray_constants) | {'ENABLE_RAY_CLUSTER': True};"
+    "s.ray_constants = types.SimpleNamespace(**shown);"
     "s.main()",
 ]
 OWN = {"env": "my_task:Line", "teacher": "my_task:prefers_the_target", "demos": "demos.json"}
@@ -74,7 +75,7 @@ class Cluster:
     stack: ExitStack
 
     def start_node(self, command, *extra, hidden=False):
-        """Runs a `ray start` line of cluster.yaml, on this cluster's ports. Returns its processes."""
+        """Runs a `ray start` line of cluster.yaml, on this cluster's ports."""
         words = shlex.split(command.replace("$RAY_HEAD_IP:6379", self.address))
         # The autoscaler would call AWS.
         words = [word for word in words if not word.startswith(("--autoscaling", "--port"))]

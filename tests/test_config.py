@@ -49,6 +49,7 @@ def test_numbers_as_people_type_them(tmp_path):
     path.write_bytes(b"\xef\xbb\xbfsteps: 1e5\r\nbuffer_size: 100_000\r\nlearning_rate: 2.5e-4\r\n")
     config = Config(**read_settings(path) | parse_assignments(["demo-steps=2E3", "seed=010"]))
     assert (config.steps, config.buffer_size, config.learning_rate) == (100_000, 100_000, 2.5e-4)
+    assert Config(**parse_assignments(["wait_timeout=None"])).wait_timeout is None
     assert (config.demo_steps, config.seed) == (2_000, 10)
 
 
@@ -72,6 +73,7 @@ def test_bad_settings_are_named(settings, message):
     [
         ("steps: 1\nseed: [", "line 2"),
         ("steps: 1\nsteps: 2", "line 2: steps is set twice"),
+        ("env_kwargs: &loop {a: *loop}", "over 100,000 values"),
         ("- steps", "setting: value"),
         ("env: !!python/object/apply:os.getcwd []", "line 1"),
     ],

@@ -15,7 +15,7 @@ class Chain(gym.Env):
     Action 0 stays put and pays `idle`. Its Q-values can be worked out by hand.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
 
     def __init__(self, idle=0.05, render_mode=None):
         self.observation_space, self.action_space = spaces.Discrete(3), spaces.Discrete(2)
@@ -42,7 +42,7 @@ class Chain(gym.Env):
 class Line(gym.Env):
     """Move along a line for 20 steps. Being near +1 is good, but what the env pays is a setting."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
     def __init__(self, pays="closeness", fault=None, sleep=0.0, render_mode=None):
         self.observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
@@ -107,7 +107,7 @@ class Blind(Line):
 
 
 class Flash(gym.Env):
-    """A square flashes left or right, then the screen is dark. Naming its side afterwards pays 1."""
+    """A square flashes left or right, then the screen is dark. Naming its side then pays 1."""
 
     def __init__(self):
         self.observation_space = spaces.Box(0, 255, (36, 36), np.uint8)

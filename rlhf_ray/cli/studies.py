@@ -44,7 +44,8 @@ def tune(
     print(f"Winner: {best['name']} ({objective} {best['objective']:,.1f} in the search)")
     for each in results["confirmation"]:
         print(
-            f"On {len(each['runs'])} fresh seeds, the {each['name']}: {objective} {each['objective']:,.1f}"
+            f"On {len(each['runs'])} fresh seeds, the {each['name']}: "
+            f"{objective} {each['objective']:,.1f}"
         )
     if results["confirmation"]:
         for _, _, measure, *_, verdict in comparison_table(search_methods(folder, results)).rows:

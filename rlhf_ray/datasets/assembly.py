@@ -163,7 +163,8 @@ class Assembler:
             partial.truncated = True
         elif self._limit is None:
             raise ValueError(
-                "its `dones` don't tell time-outs from terminations. Give --env, whose time limit does"
+                "its `dones` don't tell time-outs from terminations. "
+                "Give --env, whose time limit does"
             )
         else:
             partial.truncated = partial.length >= self._limit

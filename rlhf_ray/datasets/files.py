@@ -26,7 +26,8 @@ def find_files(source: str) -> list[OpenFile]:
         raise UserError(f"Can't open {source}: {one_line(error)}") from None
     if not paths:
         raise UserError(
-            f"No demonstrations at {source}: give a file, a glob, or a folder of .json or .parquet files."
+            f"No demonstrations at {source}: give a file, a glob, or a folder of .json or "
+            ".parquet files."
         )
     # Numbers in names sort as numbers, since an episode may go on in the next file.
     paths.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))

@@ -123,5 +123,6 @@ def write_minari(destination: str, episodes: Sequence[Episode]) -> None:
             )
     except (ValueError, TypeError, OSError) as error:
         raise UserError(
-            f"Can't write {destination}: {one_line(error)} Give a new id such as {PREFIX}mine/lander-v0."
+            f"Can't write {destination}: {one_line(error)} Give a new id such as "
+            f"{PREFIX}mine/lander-v0."
         ) from None

@@ -27,7 +27,8 @@ def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]
             groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))
             if any(group.total_byte_size > MAX_COLUMN_BYTES for group in groups):
                 raise UserError(
-                    f"{entry.path} has a row group over {MAX_COLUMN_BYTES:,} bytes: write smaller files."
+                    f"{entry.path} has a row group over {MAX_COLUMN_BYTES:,} bytes: "
+                    "write smaller files."
                 )
             known = (*REQUIRED, *OPTIONAL, "agent_id", _EPISODE_COLUMN)
             names = [name for name in file.schema_arrow.names if name in known]

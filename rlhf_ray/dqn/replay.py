@@ -24,6 +24,7 @@ class Replay:
     def __init__(self, config: Config, spaces: Spaces, device: torch.device) -> None:
         self._config = config
         share = config.buffer_size // max(1, config.num_learners)
+        share = min(share, config.steps * (spaces.history + 1))  # the most rows that it can fill
         largest_addition = max(config.steps_per_round, config.num_envs, _MIN_PART_STEPS)
         self.online = Table(spaces, max(share, 3 * (spaces.history + 1) * largest_addition), device)
         self.offline = Table(spaces, 1, device)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,12 @@ class Table:
 
         def column(dtype: torch.dtype, *shape: int) -> Tensor:
             # Left unset, so that memory is only taken as rows are written.
-            return torch.empty(capacity, *shape, dtype=dtype, device=device)
+            try:
+                return torch.empty(capacity, *shape, dtype=dtype, device=device)
+            except RuntimeError:
+                raise UserError(
+                    f"There isn't the memory on {device} for {capacity:,} steps: lower buffer_size."
+                ) from None
 
         self.frames = column(torch.uint8 if spaces.is_image else torch.float32, *frame_shape)
         self.actions = column(torch.int64)

@@ -19,7 +19,7 @@ def make_atari(env_id: str, **arguments: Any) -> gym.Env:
     cv2.setNumThreads(1)  # runners are the parallelism
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     # The wrapper reads the screen itself, so the env's own observation may as well be the cheapest.
-    arguments = {"frameskip": 1, "obs_type": "ram"} | arguments
+    arguments = {"frameskip": 1, "obs_type": "ram", **arguments}
     env = gym.make(env_id, **arguments)
     env.observation_space = gym.spaces.Box(0, 255, (*env.unwrapped.ale.getScreenDims(), 3), "uint8")  # type: ignore[attr-defined, arg-type]
     env = gym.wrappers.TimeLimit(gym.wrappers.AtariPreprocessing(env, noop_max=0), EPISODE_LIMIT)

@@ -45,6 +45,7 @@ class Env:
             self.reward_threshold = config.reward_threshold
         self.frames_per_second: float = self.gym_env.metadata.get("render_fps") or 30
         self._needs_reward = config.uses_env_reward
+        self.has_reward = True  # until a step gives None
         self._steps = 0
 
     def reset(self, seed: int) -> np.ndarray:
@@ -80,6 +81,7 @@ class Env:
                     f"{self.name} gives None as its reward: "
                     "use --preset preferences to learn from rankings alone."
                 )
+            self.has_reward = False
             return 0.0
         if not math.isfinite(reward):
             raise UserError(f"{self.name} gave a reward of {reward}: fix the env's step().")

@@ -146,14 +146,14 @@ def rebuild(data: dict[str, Any]) -> spaces.Space:
     match data["type"]:
         case "Box":
             dtype = np.dtype(data["dtype"])
-            bounds = (
+            low, high = (
                 (0, 255)
                 if dtype == np.uint8
                 else (-np.inf, np.inf)
                 if dtype.kind == "f"
                 else (0, 1)
             )
-            return spaces.Box(*bounds, tuple(data["shape"]), dtype.type)
+            return spaces.Box(low, high, tuple(data["shape"]), dtype.type)
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])
         case "MultiDiscrete":

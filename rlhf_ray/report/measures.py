@@ -58,6 +58,8 @@ class Record:
     def area(self) -> float:
         """The greedy return, averaged over the whole budget."""
         steps, values = self.greedy
+        if not len(steps):  # an offline run, with a budget of 0
+            return self.summary["score"]
         return float(np.interp(np.linspace(0, self.config.steps, 1_001), steps, values).mean())
 
     @property

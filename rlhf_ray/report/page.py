@@ -48,7 +48,8 @@ def write_report(
             methods = tables.group_by_settings([Record.read(folder) for folder in distinct])
         if len(methods) > _MOST_METHODS:
             raise UserError(
-                f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: give fewer."
+                f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: "
+                "give fewer."
             )
         html = _render(methods, search)
     try:

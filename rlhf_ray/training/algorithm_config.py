@@ -59,7 +59,7 @@ class RLHFDQNConfig(AlgorithmConfig):
         if "preset" in values:
             ours = Config(preset=values.pop("preset")).model_dump(exclude_unset=True) | ours
         if unknown := values.keys() - {"lr", "train_batch_size_per_learner"}:
-            Config(**dict.fromkeys(unknown))  # raises, naming the nearest setting
+            self.settings.replace(**dict.fromkeys(unknown))  # raises, naming the nearest setting
         super().training(**values)
         if ours:
             env = self.env
@@ -107,13 +107,17 @@ class RLHFDQNConfig(AlgorithmConfig):
             and settings.device != "cpu"
             and (settings.device == "cuda" or self.num_gpus_per_learner)
         ):
-            several = f"Ray has too few GPUs for {settings.num_learners} learners: set device=cpu, or use fewer."
+            several = (
+                f"Ray has too few GPUs for {settings.num_learners} learners: "
+                "set device=cpu, or use fewer."
+            )
             raise UserError(several if settings.num_learners > 1 else NO_GPU)
         self.num_gpus_per_learner = share if has_gpus else 0
         cpus = self.num_env_runners + (0 if has_gpus else settings.num_learners)
         if cpus > capacity("CPU"):
             raise UserError(
-                f"These runners and learners need {cpus} CPUs, and the cluster has {capacity('CPU'):g}: "
+                f"These runners and learners need {cpus} CPUs, and the cluster has "
+                f"{capacity('CPU'):g}: "
                 "lower --num-env-runners or --num-learners."
             )
 

@@ -1,7 +1,5 @@
 """With no env reward to go by, the learned reward chooses among the last snapshots."""
 
-import numpy as np
-
 from rlhf_ray.envs.lockstep import evaluation_seeds
 from rlhf_ray.episode import Episode
 from rlhf_ray.training.progress import Snapshot
@@ -35,8 +33,9 @@ class Finalists:
     def _ordered(self) -> list[Snapshot]:
         """By mean learned return under the newest model; among equals, the latest first."""
         return sorted(
-            self.snapshots[::-1],
-            key=lambda snapshot: -np.mean(self._method.learned_returns(self._played(snapshot))),
+            self.snapshots,
+            key=lambda s: (self._method.learned_returns(self._played(s)).mean(), s.env_steps),
+            reverse=True,
         )
 
     def _played(self, snapshot: Snapshot) -> list[Episode]:

@@ -70,5 +70,7 @@ def load_loop(loop: Loop, folder: Path) -> None:
     has_new_answers = loop.progress.answers_applied > values["progress"]["answers_applied"]
     if has_new_answers or loop.config.steps > values["settings"]["steps"]:
         loop.progress.confirmed_at, loop.progress.final_returns = None, []
+        if loop.finalists and has_new_answers:
+            loop.finalists.snapshots.pop()  # what is learned from them takes the last one's place
     else:
         loop.delivered = snapshot(values["delivered"])

@@ -79,7 +79,8 @@ class Session:
                     )
                     if restarts > _MAX_LEARNER_RESTARTS:
                         raise UserError(
-                            f"The learners keep dying ({error}): check their memory, then `{self._resume}`."
+                            f"The learners keep dying ({error}): "
+                            f"check their memory, then `{self._resume}`."
                         ) from None
                     logger.warning("A learner was lost. Going on from the last checkpoint.")
                     self.algorithm.restart_learners()

@@ -35,7 +35,8 @@ class Plan:
         cpus, gpus = int(capacity("CPU")), int(capacity("GPU"))
         if 1 + runners > cpus:
             raise UserError(
-                f"Each trial needs {1 + runners} CPUs, and there are {cpus}: lower --num-env-runners."
+                f"Each trial needs {1 + runners} CPUs, and there are {cpus}: "
+                "lower --num-env-runners."
             )
         at_once, main = cpus // (1 + runners), {"CPU": 1.0}
         if gpus and any(config.device != "cpu" for config in configs):
@@ -54,10 +55,13 @@ class Plan:
         minutes = runs * np.mean([_rough_seconds(c) for c in configs]) / self.at_once / 60
         teachers = ", ".join(sorted({config.teacher for config in configs}))
         return (
-            f"Trials: {spec.candidate_count:,} candidates on {spec.seeds} seeds, then the winner and the "
-            f"default on {spec.confirm_seeds} more: at most {runs:,} runs, {self.at_once} at a time.\n"
+            f"Trials: {spec.candidate_count:,} candidates on {spec.seeds} seeds, then the winner "
+            "and the "
+            f"default on {spec.confirm_seeds} more: "
+            f"at most {runs:,} runs, {self.at_once} at a time.\n"
             f"Labels: at most about {labels:,.0f} ({teachers}).\n"
-            f"Time:   roughly {math.ceil(minutes):,} min with a quick env if every run spends its budget, "
+            f"Time:   roughly {math.ceil(minutes):,} min with a quick env if every run spends its "
+            "budget, "
             "plus any waiting for people."
         )
 

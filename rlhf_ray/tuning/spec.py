@@ -133,8 +133,13 @@ class Spec(Settings):
                 raise UserError(
                     f"A grid search needs grid values for {name}: or set algorithm to random."
                 )
+        named = {
+            *self.settings,
+            *self.search,
+            *(name for arm in self.arms.values() for name in arm),
+        }
         for name in ("seed", "out"):
-            if any(name in group for group in (self.settings, self.search, *self.arms.values())):
+            if name in named:
                 raise UserError(
                     f"A search sets each run's {name} itself: use seeds, first_seed and --out."
                 )
@@ -199,7 +204,7 @@ class Spec(Settings):
 
     def config(self, candidate: Candidate, seed: int) -> Config:
         # A core for each trial fills a machine better than runners do.
-        values = {"num_env_runners": 0} | self.values(candidate) | {"seed": seed}
+        values: dict[str, Any] = {"num_env_runners": 0} | self.values(candidate) | {"seed": seed}
         return Config(**values).with_fixed_schedule()
 
     def score(self, record: Record) -> float:

@@ -86,7 +86,7 @@ def read_job(job: dict[str, Any], spec: Spec) -> tuple[Candidate, list[int]]:
 
 
 def run_trial(job: dict[str, Any], place: Workplace) -> None:
-    """Reports the mean so far after each seed, so that pruning only ever falls between whole runs."""
+    """Reports the mean so far after each seed, so that pruning falls between whole runs."""
     os.chdir(os.environ.get("TUNE_ORIG_WORKING_DIR", "."))
     candidate, seeds = read_job(job, place.spec)
     scores = []

@@ -81,7 +81,8 @@ def test_a_policy_acts_without_ray_or_gradio(lander):
     script = (
         "import sys, gymnasium, rlhf_ray\n"
         "observation, _ = gymnasium.make('LunarLander-v3').reset(seed=0)\n"
-        "print(rlhf_ray.load_policy(sys.argv[1]).act(observation), {'ray', 'gradio'} & set(sys.modules))"
+        "print(rlhf_ray.load_policy(sys.argv[1]).act(observation), {'ray', 'gradio'} & "
+        "set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, lander[0]], text=True)
     assert re.fullmatch(r"[0-3] set\(\)\n", output)
@@ -100,7 +101,10 @@ def test_data_info(monkeypatch, capsys, name):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, rlhf_ray.cli.main; print({'ray', 'torch', 'gradio', 'numpy'} & set(sys.modules))"
+    script = (
+        "import sys, rlhf_ray.cli.main; print({'ray', 'torch', 'gradio', 'numpy'} & "
+        "set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
@@ -178,6 +182,7 @@ MISTAKES = {
     "train --address 127.0.0.1:1": "No Ray cluster answers",
     "train --labels-from used": "not a run folder",
     f"train {LINE} --set env_kwargs={{pays:\tnone}}": "--preset preferences",
+    f"train {LINE} --preset preferences --set env_kwargs={{pays:\tnone}}": "ranks by the env",
     "resume used": "not a run folder",
     "eval absent": "not a run folder",
     "export used": "--onnx FILE or --labels FILE",

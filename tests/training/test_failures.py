@@ -49,9 +49,9 @@ def test_training_outlives_a_killed_runner_and_then_a_hung_one(ray_cluster, tmp_
     with algorithm_for(config) as algorithm:
         pool = algorithm.loop.stage.runners
         train_until(algorithm, steps_past(1_000))
-        pids = runner_pids(algorithm)
+        (first,) = pids = runner_pids(algorithm)
         for fault, message in (
-            (lambda: os.kill(pids[0], signal.SIGKILL), "was lost"),
+            (lambda: os.kill(first, signal.SIGKILL), "was lost"),
             (trap.touch, "was silent"),
         ):
             pool._timeout = 3
