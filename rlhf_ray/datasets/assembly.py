@@ -42,10 +42,13 @@ class Steps:
             raise ValueError("obs and new_obs differ in shape")
         terminated = scalars("terminateds", batch.get("terminateds")).astype(bool)
         truncated = scalars("truncateds", batch.get("truncateds")).astype(bool)
+        actions = batch["actions"]
+        if actions.dtype.kind == "f" and (actions % 1 == 0).all() and abs(actions).max() < 2**31:
+            actions = actions.astype(np.int64)  # 1.0 is the action 1
         return cls(
             batch["obs"],
             batch["new_obs"],
-            batch["actions"],
+            actions,
             scalars("rewards", batch["rewards"]),
             terminated,
             truncated,
