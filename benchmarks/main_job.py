@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import run
 
-SEEDS = range(10)
+SEEDS, FILE_SEEDS = range(10), range(5)
 
 
 def main(sources: list[str]) -> None:
@@ -16,7 +16,8 @@ def main(sources: list[str]) -> None:
     )
     print("|---|---|---|---|---|---|")
     for source in sources:
-        records = [run({"demos": source, "teacher": "oracle"}, seed) for seed in SEEDS]
+        seeds = SEEDS if source == "novice" else FILE_SEEDS
+        records = [run({"demos": source, "teacher": "oracle"}, seed) for seed in seeds]
         scores = [record.summary["score"] for record in records]
         cells = [
             source.rpartition("/")[2],

@@ -156,6 +156,8 @@ def _print_result(run: "Run") -> None:
     score = f"{summary['score']:.1f} (standard error {summary['score_standard_error']:.1f})"
     threshold = summary["reward_threshold"]
     goal = "" if threshold is None else f"; the env counts {threshold:g} as solved"
+    if not run.config.uses_env_reward:
+        goal = ", by the env's own reward, which it didn't learn from"
     print(f"Score:  {score} over {summary['score_episodes']} fresh episodes{goal}")
     if summary["learned_return"] is not None:
         accuracy = summary["held_out_accuracy"]

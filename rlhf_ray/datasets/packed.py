@@ -1,12 +1,12 @@
 """RLlib's compressed columns, base64(lz4(pickle(array))), read without running the file's code."""
 
-import base64
 import io
 import pickle
 from typing import Any
 
 import lz4.frame
 import numpy as np
+import pybase64
 
 MAX_COLUMN_BYTES = 2**30
 
@@ -62,7 +62,7 @@ def unpack(text: str) -> np.ndarray:
     try:
         decompressor = lz4.frame.LZ4FrameDecompressor()
         pickled = io.BytesIO()
-        pickled.write(decompressor.decompress(base64.b64decode(text), 2**20))
+        pickled.write(decompressor.decompress(pybase64.b64decode(text, validate=True), 2**20))
         while not decompressor.eof:
             if decompressor.needs_input:
                 raise ValueError("it is cut off")

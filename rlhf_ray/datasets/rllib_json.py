@@ -2,7 +2,7 @@
 
 import codecs
 import gzip
-import json
+import io
 import os
 import secrets
 import zlib
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from fsspec.core import OpenFile
+from pydantic_core import from_json
 
 from rlhf_ray.datasets.columns import episode_record
 from rlhf_ray.envs.spaces import Spaces
@@ -27,7 +28,8 @@ _VALUES_PER_LINE = 2**22  # when writing
 def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
     number = 0
     try:
-        with entry as file:
+        with entry as raw:
+            file = io.BufferedReader(raw, 2**20)  # the default buffer is shorter than a line
             while line := file.readline(MAX_LINE_BYTES + 1):
                 number += 1
                 where = f"{entry.path}, line {number}"
@@ -35,7 +37,7 @@ def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]
                     raise UserError(
                         f"{where} is over {MAX_LINE_BYTES:,} bytes: write smaller batches."
                     )
-                if line.removeprefix(codecs.BOM_UTF8).strip():
+                if line := line.removeprefix(codecs.BOM_UTF8).strip():
                     yield where, partial(_parse, line)
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Can't read {entry.path}, line {number + 1}: {error}.") from None
@@ -43,14 +45,13 @@ def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]
 
 def _parse(line: bytes) -> dict[str, Any]:
     try:
-        return _single_agent(json.loads(line.decode("utf-8-sig")))
-    except UnicodeDecodeError:
-        raise ValueError("this isn't UTF-8 text. Save the file as UTF-8") from None
-    except json.JSONDecodeError as error:
+        record = from_json(line)  # twice as fast as json, on long lists of numbers
+    except ValueError as error:
         raise ValueError(
-            f"broken JSON at column {error.colno} ({error.msg}). Each line must be one whole "
-            "batch: mend this one, or delete it if it was cut off"
+            f"broken JSON ({str(error).replace('line 1 ', '')}). Each line must be one whole batch, "
+            "in UTF-8: mend this one, or delete it if it was cut off"
         ) from None
+    return _single_agent(record)
 
 
 def _single_agent(record: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from rlhf_ray.report.page import SEARCH_RESULTS, read_search, write_report
 from rlhf_ray.run_folder import Run, write_atomically
 from rlhf_ray.tuning.ledger import Ledger
 from rlhf_ray.tuning.plan import Plan
-from rlhf_ray.tuning.spec import Candidate, Spec
+from rlhf_ray.tuning.spec import Candidate, Spec, on_device
 
 
 def tune(
@@ -40,8 +40,10 @@ def tune(
 ) -> Run:
     """Run the search in `file`, or go on with it. `changes` are keys of the file, or settings."""
     spec, page = _read_spec(Path(file), changes or {}), page or PageOptions()
-    configs = spec.check()
-    demonstrations = _try_out(spec, configs, page, address)
+    demonstrations, has_images = _try_out(spec, spec.check(), page, address)
+    # Many small networks sharing a GPU mostly wait for their turn on it.
+    device = "auto" if has_images else "cpu"
+    configs = [on_device(config, device) for config in spec.check()]
     folder = lasting_path(Path(out or Path("runs", Path(file).stem))).absolute()
     cpus = max(cpu_count(), 1 + max(config.num_env_runners or 0 for config in configs))
     with ray_session(cpus, address), ExitStack() as stack:
@@ -63,7 +65,7 @@ def tune(
         if any(config.asks_people for config in configs):
             desk = stack.enter_context(open_desk(search, page))
             desk.announce()
-        place = Workplace(spec, folder, storage, desk, demonstrations)
+        place = Workplace(spec, folder, storage, desk, demonstrations, device)
 
         trials.search(place, ledger, plan)
         best = ledger.ranking()[0]
@@ -97,13 +99,15 @@ def _read_spec(file: Path, changes: Mapping[str, Any]) -> Spec:
 
 def _try_out(
     spec: Spec, configs: Sequence[Config], page: PageOptions, address: str | None
-) -> dict[tuple[str, str | None], Sequence[Episode]]:
-    """Try each env, teacher and data set once. Returns the demonstrations that come from files."""
+) -> tuple[dict[tuple[str, str | None], Sequence[Episode]], bool]:
+    """Try each env, teacher and data set. Returns the files' episodes, and if there are images."""
     loaded: dict[tuple[str, str | None], Sequence[Episode]] = {}
+    has_images = False
     for config in {(c.env, c.teacher, c.demos, c.feedback): c for c in configs}.values():
         preflight.check(config.replace(device="auto"), page, address)
         with closing(Env(config)) as env:
             preflight.check_labels(config, env)
+            has_images |= env.spaces.is_image
             if spec.objective == "steps_to_solve" and env.reward_threshold is None:
                 raise UserError(
                     f"{config.env} has no reward threshold to solve: set reward_threshold, "
@@ -113,7 +117,7 @@ def _try_out(
                 load_demonstrations(config.replace(demo_steps=1), env)
             else:
                 loaded[config.env, config.demos] = load_demonstrations(config, env)
-    return loaded
+    return loaded, has_images
 
 
 def _check_storage(storage: str | None) -> None:

@@ -87,6 +87,11 @@ class Candidate:
         return hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def on_device(config: Config, device: str) -> Config:
+    """With `device` in place of `auto`."""
+    return config.replace(device=device) if config.device == "auto" else config
+
+
 class Spec(Settings):
     settings: dict[str, JsonValue] = {}
     arms: dict[str, dict[str, JsonValue]] = {}

@@ -28,7 +28,7 @@ from rlhf_ray.report.measures import Record
 from rlhf_ray.run_folder import Run
 from rlhf_ray.training.session import open_session
 from rlhf_ray.tuning.ledger import run_name
-from rlhf_ray.tuning.spec import Candidate, Spec
+from rlhf_ray.tuning.spec import Candidate, Spec, on_device
 
 
 class SharedTeacher:
@@ -70,6 +70,7 @@ class Workplace:
     demonstrations: Mapping[
         tuple[str, str | None], Sequence[Episode]
     ]  # from files, by env and path
+    device: str  # for runs that leave it at auto
 
 
 def make_job(candidate: Candidate, seeds: Sequence[int]) -> str:
@@ -101,7 +102,10 @@ def run_trial(job: dict[str, Any], place: Workplace) -> None:
 
 
 def _score(candidate: Candidate, seed: int, place: Workplace) -> float:
-    name, config = run_name(candidate, seed), place.spec.config(candidate, seed)
+    name, config = (
+        run_name(candidate, seed),
+        on_device(place.spec.config(candidate, seed), place.device),
+    )
     uri = place.storage and f"{place.storage.rstrip('/')}/{name}"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run") if uri else place.folder / name

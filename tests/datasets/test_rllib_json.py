@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 
+import fsspec
 import lz4.frame
 import numpy as np
 import pytest
@@ -97,6 +98,11 @@ def test_a_folder_or_glob_joins_episodes_across_files(tmp_path, pattern):
     (tmp_path / "part-10.json.gz").write_bytes(gzip.compress(lines(batch(STEPS[5:]))))
     (tmp_path / "README.txt").write_text("notes")
     assert contents(read_episodes(str(tmp_path / pattern), PLAIN)) == contents(EPISODES)
+
+
+def test_a_remote_path(tmp_path):
+    fsspec.filesystem("memory").pipe_file(f"{tmp_path}/data.json", lines(batch()))
+    assert contents(read_episodes(f"memory://{tmp_path}", PLAIN)) == contents(EPISODES)
 
 
 def test_json_writer_s_default_output_loads(tmp_path):
