@@ -48,8 +48,9 @@ def _parse(line: bytes) -> dict[str, Any]:
         record = from_json(line)  # twice as fast as json, on long lists of numbers
     except ValueError as error:
         raise ValueError(
-            f"broken JSON ({str(error).replace('line 1 ', '')}). Each line must be one whole batch, "
-            "in UTF-8: mend this one, or delete it if it was cut off"
+            f"broken JSON ({str(error).replace('line 1 ', '')}). "
+            "Each line must be one "
+            "whole batch, in UTF-8: mend this one, or delete it if it was cut off"
         ) from None
     return _single_agent(record)
 
