@@ -49,8 +49,7 @@ def _parse(line: bytes) -> dict[str, Any]:
     except ValueError as error:
         raise ValueError(
             f"broken JSON ({str(error).replace('line 1 ', '')}). "
-            "Each line must be one "
-            "whole batch, in UTF-8: mend this one, or delete it if it was cut off"
+            "Each line must be one whole UTF-8 batch: mend this one, or delete it if it was cut off"
         ) from None
     return _single_agent(record)
 
