@@ -1,4 +1,4 @@
-# When should six rankings be asked for? About an hour on two cores.
+# When should six rankings be asked for? Sized for roughly an hour on two cores.
 settings:
   demos: novice
   steps: 30_000
