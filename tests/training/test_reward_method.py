@@ -37,7 +37,11 @@ def true_return(policy):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"wait": False, "teacher_delay": 3, "max_steps_ahead": 600}, {"clip_steps": 5}],
+    [
+        {},
+        {"wait": False, "teacher_delay": 3, "max_steps_ahead": 600},
+        {"clip_steps": 5, "query_selection": "recent"},
+    ],
     ids=["waiting", "late answers", "clips"],
 )
 def test_a_task_with_no_reward_is_learned_from_rankings_at_no_extra_steps(settings):
