@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlhf_ray.config import Config
+from rlhf_ray.dqn.linear import linear
 from rlhf_ray.envs.spaces import Spaces
 
 Weights = dict[str, np.ndarray]
@@ -94,7 +95,7 @@ class QNetwork(nn.Module):
         with torch.no_grad():
             self.head.weight.mul_(0.1)  # early targets are then mostly reward, not noise
         self._head = (self.head.weight, self.head.bias)
-        self._activation = {"relu": torch.relu, "silu": F.silu}[architecture.activation]
+        self._activation = {"relu": torch.relu_, "silu": F.silu}[architecture.activation]
 
     def forward(self, observations: Tensor) -> Tensor:
         outputs = self._outputs(observations)
@@ -106,7 +107,7 @@ class QNetwork(nn.Module):
     def _outputs(self, observations: Tensor) -> Tensor:
         x = self.cnn(observations) if self.cnn else (observations - self.center) / self.spread
         for weight, bias, affine in self._layers:
-            x = F.linear(x, weight, bias)
+            x = linear(x, weight, bias)
             if affine:
                 x = torch.layer_norm(x, bias.shape, *affine)
             x = self._activation(x)

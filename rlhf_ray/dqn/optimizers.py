@@ -1,7 +1,7 @@
 """Optimisers for one flat parameter vector.
 
-These call torch's functional forms: the classes cost more per step than a small network's
-arithmetic, and import the compiler when first built.
+torch's classes cost more per step than a small network's arithmetic, and import the compiler when
+first built.
 """
 
 from typing import Protocol
@@ -9,7 +9,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
-from torch.optim.rmsprop import rmsprop
 
 
 class Optimizer(Protocol):
@@ -60,17 +59,9 @@ class RMSprop:
         self.state = _zero_state(parameters)
 
     def step(self, gradient: Tensor) -> None:
-        state = self.state
-        rmsprop(
-            *([self._parameters], [gradient], [state["square"]], [state["mean"]]),
-            momentum_buffer_list=[],
-            state_steps=[state["steps"]],
-            foreach=False,
-            capturable=gradient.is_cuda,
-            lr=self._rate,
-            alpha=0.95,
-            eps=0.01,
-            weight_decay=0,
-            momentum=0,
-            centered=True,
-        )
+        mean, square = self.state["mean"], self.state["square"]
+        mean.lerp_(gradient, 0.05)
+        square.mul_(0.95).addcmul_(gradient, gradient, value=0.05)
+        # Not torch's own, whose sqrt on a CPU takes longer than all the rest.
+        spread = square.addcmul(mean, mean, value=-1).clamp_(min=0).rsqrt_().reciprocal_()
+        self._parameters.addcdiv_(gradient, spread.add_(0.01), value=-self._rate)

@@ -15,12 +15,14 @@ from rlhf_ray.dqn import losses
 from rlhf_ray.dqn.graphs import Graphed
 from rlhf_ray.dqn.network import QNetwork, flat_gradient, flatten_parameters
 from rlhf_ray.dqn.optimizers import Adam, Optimizer, RMSprop
+from rlhf_ray.dqn.recording import Recorded
 from rlhf_ray.dqn.replay import Replay
 from rlhf_ray.dqn.table import Batch, Table
 from rlhf_ray.errors import UserError
 
 _MAX_BLOCK_UPDATES = 16
 _MAX_BLOCK_ROWS = 4_096
+_MAX_RECORDED_WORK = 5e7  # multiplications in a forward pass
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,18 @@ class Trainer:
         self.reward_scale = self._weights.new_ones(())
         self._penalty_weight = self._weights.new_zeros(())
         self._totals = self._weights.new_zeros(2)  # of the loss and of the targets
+        self._loss_total, self._target_total = self._totals
         self._generator = torch.Generator(self._weights.device)
         self._blocks: dict[_Block, tuple[Tensor, Tensor, Callable[[], None]]] = {}
         self._tables: tuple[Table, ...] = ()
         # A graph can't hold a collective call portably, so several learners run eagerly.
         self._use_graphs = self._weights.is_cuda and config.num_learners <= 1
+        # A recording copies some results, which costs more than it saves once they are large.
+        is_small = not network.cnn and config.batch_size * len(self._weights) < _MAX_RECORDED_WORK
+        is_recorded = self._weights.is_cpu and config.num_learners <= 1 and is_small
+        self._update_from = Recorded(self._update) if is_recorded else self._update
+        # Once it has freed this much at once, glibc keeps such memory between blocks of updates.
+        torch.empty(2**24, dtype=torch.uint8)
 
     @property
     def networks(self) -> tuple[QNetwork, QNetwork, QNetwork]:
@@ -132,21 +141,32 @@ class Trainer:
     def _learn(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> None:
         batch = self._gather(block, offline_steps, online_steps)
         targets = self.targets(batch)
-        demonstrated = (offline_steps < self.replay.demo_steps).view(block.updates, -1)
-        size, td_losses = self._config.batch_size, []
-        columns = (batch.observations.split(size), batch.actions.split(size), targets.split(size))
-        for i, (observations, actions, target) in enumerate(zip(*columns, strict=True)):
-            q = self.network(observations)
-            loss = losses.td_loss(q, actions, target)
-            td_losses.append(loss.detach())
-            if block.penalised:
-                rows = block.offline_rows
-                penalty = losses.offline_penalty(
-                    self._config.offline_loss, q[:rows], actions[:rows], demonstrated[i]
-                )
-                loss = loss + self._penalty_weight * (rows / size) * penalty
-            self._step(loss)
-        self._totals += torch.stack([torch.stack(td_losses).sum(), targets.sum() / size])
+        size = self._config.batch_size
+        columns = [each.split(size) for each in (batch.observations, batch.actions, targets)]
+        if block.penalised:
+            columns.append((offline_steps < self.replay.demo_steps).split(block.offline_rows))
+        for rows in zip(*columns, strict=True):
+            self._update_from(*rows)
+        self._target_total += targets.sum() / size
+
+    def _update(
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        targets: Tensor,
+        demonstrated: Tensor | None = None,
+    ) -> None:
+        """The penalty applies to the first rows, as many as `demonstrated` has."""
+        q = self.network(observations)
+        loss = losses.td_loss(q, actions, targets)
+        self._loss_total += loss.detach()
+        if demonstrated is not None:
+            rows = len(demonstrated)
+            penalty = losses.offline_penalty(
+                self._config.offline_loss, q[:rows], actions[:rows], demonstrated
+            )
+            loss = loss + self._penalty_weight * (rows / len(q)) * penalty
+        self._step(loss)
 
     def _gather(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> Batch:
         config = self._config

@@ -5,21 +5,11 @@ import pytest
 import torch
 
 from rlhf_ray import UserError
-from rlhf_ray.dqn.network import Architecture, QNetwork, seeded
-from rlhf_ray.dqn.replay import Replay
+from rlhf_ray.dqn.network import Architecture, QNetwork
 from rlhf_ray.dqn.scaling import fit_scaling
 from rlhf_ray.dqn.table import Segment
-from rlhf_ray.dqn.trainer import Trainer
-from tests.support import PLAIN, column, episode, small
-
-
-def trainer_for(demonstration, **settings):
-    config = small(**settings)
-    with seeded(0):
-        network = QNetwork(Architecture.of(config, PLAIN))
-    replay = Replay(config, PLAIN, torch.device("cpu"))
-    replay.add_demonstrations([Segment.of(demonstration, 1)])
-    return Trainer(config, network, replay)
+from tests.dqn.support import trainer_for
+from tests.support import column, episode, small
 
 
 @pytest.mark.parametrize(
