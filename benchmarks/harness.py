@@ -52,14 +52,25 @@ def run(settings: Mapping[str, Any], seed: int) -> Record:
         file = folder.with_suffix(".yaml")
         file.write_text(format_settings({**settings, "seed": seed}))
         command = [sys.executable, "-m", "rlhf_ray", "train", "--config", file, "--out", folder]
-        started = time.perf_counter()
+        started = time.time()
         process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         if process.returncode:
             raise RuntimeError(f"{file} failed:\n{process.stderr}")
-        timing.write_text(json.dumps({"process_seconds": time.perf_counter() - started}))
+        timing.write_text(
+            json.dumps({"started_at": started, "process_seconds": time.time() - started})
+        )
     record = Record.read(folder)
     record.summary.update(json.loads(timing.read_text()))
     return record
+
+
+def logged_times(record: Record, metric: str) -> list[tuple[int, float, float]]:
+    """Each logged step and value of a metric from `run`, and the seconds since its launch."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(record.path / "tensorboard"), {"scalars": 0}).Reload()
+    started = record.summary["started_at"]
+    return [(each.step, each.value, each.wall_time - started) for each in events.Scalars(metric)]
 
 
 def _train(settings: Mapping[str, Any], seed: int, folder: Path) -> None:
