@@ -1,4 +1,4 @@
-"""Did three rankings help? Tune four arms equally, freeze them, and run 20 fresh seeds.
+"""Did three rankings help? Tune each arm equally, freeze it, and run 20 fresh seeds.
 
 python -m benchmarks.four_arms
 """

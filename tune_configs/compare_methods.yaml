@@ -9,6 +9,10 @@ arms:
   oracle rankings: {teacher: oracle}
   random ranks: {teacher: random}
   same episodes, no ranks: {bonus: 0}
+  reward model mixed in:
+    feedback: reward-model
+    max_queries: 3
+    intervention_steps: [1_024, 2_048, 3_072]
 search:
   offline_loss_fade_steps: {grid: [10_000, 30_000]}
   updates_per_step: {grid: [0.25, 0.5]}
