@@ -4,13 +4,13 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from rlhf_ray import preflight
 from rlhf_ray.audience import Audience
-from rlhf_ray.cluster import cpus_needed, lasting_path, preload_in_workers, ray_session
+from rlhf_ray.cluster import cpus_needed, lasting_path, ray_session
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.datasets.demonstrations import load_demonstrations
 from rlhf_ray.envs.build import Env
@@ -19,7 +19,8 @@ from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.labeling.desk import open_desk
 from rlhf_ray.mirror import Mirror, is_uri, mirrored
-from rlhf_ray.run_folder import Run, unused_folder
+from rlhf_ray.quick_start import Preload
+from rlhf_ray.run_folder import SEARCH_RESULTS, Run, unused_folder
 
 
 def train(
@@ -43,7 +44,7 @@ def train(
         config = preflight.resolve(config, env)
         preflight.check_labels(config, env)
         demonstrations = load_demonstrations(config, env)
-    with ray_session(cpus_needed(config), address):
+    with _ray_for(config, address):
         run = Run.create(config, out or unused_folder(lasting_path(Path("runs")), config.env))
         with run.lock():
             _run(run, config, demonstrations, page, storage, started)
@@ -63,7 +64,7 @@ def resume(
     `changes` are settings, such as `steps` or `num_learners`.
     """
     started, page, run = time.monotonic(), page or PageOptions(), _locate(run, storage)
-    if (run.path / "search.json").exists():
+    if (run.path / SEARCH_RESULTS).exists():
         raise UserError(f"{run.path} is a search: run its `rlhf-ray tune` command again.")
     with run.lock():
         config = run.config.replace(**changes)
@@ -77,9 +78,16 @@ def resume(
         if not run.checkpoints():
             with closing(Env(config)) as env:
                 demonstrations = load_demonstrations(config, env)
-        with ray_session(cpus_needed(config), address):
+        with _ray_for(config, address):
             _run(run, config, demonstrations, page, storage, started)
     return run
+
+
+def _ray_for(config: Config, address: str | None) -> AbstractContextManager[None]:
+    workers = (config.num_env_runners or 0) + config.num_learners
+    # Every worker would import RLlib, and the page's has no use for it.
+    preload = None if config.asks_people else Preload("rlhf_ray.training.session", workers)
+    return ray_session(cpus_needed(config), address, preload)
 
 
 def _locate(location: "str | os.PathLike[str]", storage: str | None) -> Run:
@@ -103,12 +111,11 @@ def _run(
     started: float,
 ) -> None:
     print(f"Run folder: {run.path}", file=sys.stderr, flush=True)
-    preload_in_workers("rlhf_ray.training.algorithm_config", config.num_env_runners or 0)
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(run.feedback_path)))
         stack.enter_context(mirrored(run, storage))
         desk = stack.enter_context(open_desk(run, page)) if config.asks_people else None
-        # Imported only now, so that it overlaps the workers' own imports.
+        # Imported only now, so that mistakes are found without waiting for RLlib.
         from rlhf_ray.training.session import open_session
 
         if desk:

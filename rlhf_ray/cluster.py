@@ -1,6 +1,5 @@
 """Start Ray on loopback, so that it contacts nothing outside, or join a cluster."""
 
-import importlib
 import logging
 import os
 import secrets
@@ -14,6 +13,7 @@ from unittest.mock import patch
 
 from rlhf_ray.config import Config
 from rlhf_ray.errors import UserError, one_line
+from rlhf_ray.quick_start import Preload, quick_start
 
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every OS, this keeps listeners on loopback
@@ -102,7 +102,9 @@ def check_address(address: str | None) -> None:
         ) from None
 
 
-def start_ray(num_cpus: int | None = None, address: str | None = None) -> bool:
+def start_ray(
+    num_cpus: int | None = None, address: str | None = None, preload: Preload | None = None
+) -> bool:
     """Start or join Ray, unless this process is in one already. True if it did."""
     import ray
     from ray._private import ray_constants
@@ -115,20 +117,30 @@ def start_ray(num_cpus: int | None = None, address: str | None = None) -> bool:
         _join(address or "auto")
     else:
         ray_constants.ENABLE_RAY_CLUSTER = False
-        _start_private(num_cpus)
+        _start_private(num_cpus, preload)
     return True
 
 
-def _start_private(num_cpus: int | None) -> None:
+def _start_private(num_cpus: int | None, preload: Preload | None) -> None:
     import ray
     from ray._private.node import Node
 
     os.environ.update(_PRIVATE_RAY)
     # Otherwise Ray would write a token into the home folder.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # The API server queries cloud metadata addresses, even with the dashboard and reports off.
-    with patch.object(Node, "start_api_server"), patch.object(Node, "start_monitor"):
-        ray.init("local", num_cpus=num_cpus, include_dashboard=False, logging_level=logging.ERROR)
+    with (
+        # The API server queries cloud metadata addresses, even with the dashboard and reports off.
+        patch.object(Node, "start_api_server"),
+        patch.object(Node, "start_monitor"),
+        quick_start(preload) as system_config,
+    ):
+        ray.init(
+            "local",
+            num_cpus=num_cpus,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            _system_config=system_config,
+        )
     _end_agents_with_this_process()
 
 
@@ -172,11 +184,13 @@ def _modules_from_current_folder() -> list[str]:
 
 
 @contextmanager
-def ray_session(num_cpus: int | None = None, address: str | None = None) -> Iterator[None]:
+def ray_session(
+    num_cpus: int | None = None, address: str | None = None, preload: Preload | None = None
+) -> Iterator[None]:
     """Ray for the length of a command. A Ray that was already running is left running."""
     import ray
 
-    started = start_ray(num_cpus, address)
+    started = start_ray(num_cpus, address, preload)
     try:
         yield
     finally:
@@ -184,12 +198,3 @@ def ray_session(num_cpus: int | None = None, address: str | None = None) -> Iter
             ray.shutdown()
             while _watchdogs:
                 _watchdogs.pop().communicate()
-
-
-def preload_in_workers(module: str, workers: int) -> None:
-    """Have idle workers import a module now. Actors that start in them later are then quick."""
-    import ray
-
-    load = ray.remote(num_cpus=0)(lambda: bool(importlib.import_module(module)))
-    for _ in range(min(workers, cpu_count())):
-        load.remote()

@@ -19,6 +19,7 @@ from rlhf_ray.config_file import read_settings
 from rlhf_ray.errors import UserError
 
 FORMAT_VERSION = 1
+SEARCH_RESULTS = "search.json"  # the file that makes a folder a search
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,5 +1,7 @@
 """The `rlhf-ray` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -42,6 +44,7 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends a second collecting torch and Ray as it exits
     try:
         sys.exit(app(standalone_mode=False))
     except UserError as error:

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 MAX_NEW_QUERIES = 10_000
 
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
+LocalRun = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
 
 
 def label(
-    run: RunFolder,
+    run: LocalRun,
     new_queries: Annotated[
         int, typer.Option(metavar="N", help="Make this many more queries with the saved policy.")
     ] = 0,
@@ -51,7 +51,7 @@ def label(
 
 
 def invite(
-    run: RunFolder,
+    run: LocalRun,
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="What their answers are filed under.")
     ],

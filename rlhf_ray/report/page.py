@@ -20,9 +20,8 @@ from rlhf_ray.mirror import readable
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.measures import Record
 from rlhf_ray.report.tables import Methods, Table
-from rlhf_ray.run_folder import Run, check_version, write_atomically
+from rlhf_ray.run_folder import SEARCH_RESULTS, Run, check_version, write_atomically
 
-SEARCH_RESULTS = "search.json"
 SEARCH_FORMAT_VERSION = 1
 _MOST_CANDIDATES_SHOWN = 6
 _MOST_METHODS = 40

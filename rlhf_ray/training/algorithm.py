@@ -34,6 +34,7 @@ from rlhf_ray.training.loop import Loop
 from rlhf_ray.training.loop_state import load_loop, save_loop
 from rlhf_ray.training.progress import Outbox, Progress, Snapshot
 from rlhf_ray.training.runner_pool import RunnerPool
+from rlhf_ray.training.seeding import torch_mode_kept
 from rlhf_ray.training.stage import Stage
 
 __all__ = ["RLHFDQN", "RLHFDQNConfig"]
@@ -87,7 +88,7 @@ class RLHFDQN(Algorithm):
 
     def setup(self, config: RLHFDQNConfig) -> None:
         # Runners are added afterwards: RLlib would wait for them, and pretraining needn't.
-        with patch.object(EnvRunnerGroup, "add_workers"):
+        with patch.object(EnvRunnerGroup, "add_workers"), torch_mode_kept():
             super().setup(config)
         # By value, so that restarting a runner depends on nothing in the object store.
         self.env_runner_group._remote_config_obj_ref = self.config

@@ -4,6 +4,7 @@ Each use of episodes draws its own seeds, so the final score plays no part in an
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Checks:
         if self._progress.confirmed_at is None:
             self._outbox.snapshots.append(snapshot)
             seeds = self._seeds("check", snapshot)[:_FIRST_LOOK_EPISODES]
-            look = Evaluation(self._pool, snapshot.weights, seeds, beside_training=True)
+            look = Evaluation(self._pool, snapshot.weights, seeds, played_by="remote")
             self._first_look = snapshot, look
 
     def advance(self) -> None:
@@ -99,7 +100,10 @@ class Checks:
         seeds = evaluation_seeds(
             self._config, "probe", snapshot.env_steps, self._config.offline_probe_episodes
         )
-        return float(np.mean(self._play(snapshot, seeds)))
+        # Pretraining doesn't wait for the runners to start.
+        played_by: Any = "all" if self._progress.env_steps else "local"
+        evaluation = Evaluation(self._pool, snapshot.weights, seeds, played_by=played_by)
+        return float(np.mean(_returns(evaluation.finish())))
 
     def _is_confirmed(self, snapshot: Snapshot) -> bool:
         """A first pass is often luck, so stopping takes a second, with a margin, on new seeds."""

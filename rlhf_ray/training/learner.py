@@ -16,6 +16,7 @@ from rlhf_ray.dqn.table import Segment, Table, segments_in
 from rlhf_ray.dqn.trainer import Trainer
 from rlhf_ray.feedback.reward.build import build_reward_model
 from rlhf_ray.feedback.reward.model import RewardModel
+from rlhf_ray.training.seeding import torch_mode_kept
 
 Arrays = dict[str, np.ndarray]
 
@@ -24,6 +25,10 @@ _RELABEL_ROWS = 2**17
 
 class DQNLearner(TorchLearner):
     """With several, each holds a shard of the online steps, and their gradients are averaged."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        with torch_mode_kept():
+            super().__init__(**kwargs)
 
     def build(self) -> None:
         super().build()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
+from typing import Literal
 
 from rlhf_ray.dqn.network import Weights
 from rlhf_ray.envs.lockstep import Outcome
@@ -51,13 +52,13 @@ class Evaluation:
         weights: Weights,
         seeds: Sequence[int],
         *,
-        beside_training: bool = False,
+        played_by: Literal["all", "remote", "local"] = "all",
         keep: bool = False,
     ) -> None:
         self._pool, self._seeds = pool, seeds
         self._arguments = {"weights": weights, "keep": keep}
-        runners = pool.remote_runners()
-        if not (runners and beside_training):
+        runners = [] if played_by == "local" else pool.remote_runners()
+        if not runners or played_by == "all":
             runners.append(LOCAL)
         # Which of the seeds each runner plays, and under what job number.
         self._shares: list[tuple[int, int, range]] = [

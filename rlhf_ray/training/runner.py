@@ -18,6 +18,7 @@ from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes, Outcome, Tally
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.envs.video import film_again, play_and_film
 from rlhf_ray.episode import Episode
+from rlhf_ray.training.seeding import torch_mode_kept
 
 if TYPE_CHECKING:
     from rlhf_ray.training.algorithm_config import RLHFDQNConfig
@@ -41,7 +42,8 @@ class DQNEnvRunner(EnvRunner):
     """Each call brings its weights and seeds, so a restarted runner needs no state."""
 
     def __init__(self, *, config: "RLHFDQNConfig", **kwargs: Any) -> None:
-        super().__init__(config=config, **kwargs)
+        with torch_mode_kept():
+            super().__init__(config=config, **kwargs)
         if self.worker_index:
             torch.set_num_threads(1)
         self._settings, self._spaces, self._make_env = (

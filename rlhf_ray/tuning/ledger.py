@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlhf_ray.report.page import SEARCH_FORMAT_VERSION, SEARCH_RESULTS, read_search
-from rlhf_ray.run_folder import write_atomically
+from rlhf_ray.report.page import SEARCH_FORMAT_VERSION, read_search
+from rlhf_ray.run_folder import SEARCH_RESULTS, write_atomically
 from rlhf_ray.tuning.spec import Candidate, Spec
 
 

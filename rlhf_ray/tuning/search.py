@@ -22,8 +22,9 @@ from rlhf_ray.feedback.store import Store
 from rlhf_ray.labeling.desk import open_desk
 from rlhf_ray.mirror import Mirror, mirrored
 from rlhf_ray.policy import load_policy
-from rlhf_ray.report.page import SEARCH_RESULTS, read_search, write_report
-from rlhf_ray.run_folder import Run, write_atomically
+from rlhf_ray.quick_start import Preload
+from rlhf_ray.report.page import read_search, write_report
+from rlhf_ray.run_folder import SEARCH_RESULTS, Run, write_atomically
 from rlhf_ray.tuning.ledger import Ledger
 from rlhf_ray.tuning.plan import Plan
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
@@ -40,13 +41,19 @@ def tune(
 ) -> Run:
     """Run the search in `file`, or go on with it. `changes` are keys of the file, or settings."""
     spec, page = _read_spec(Path(file), changes or {}), page or PageOptions()
-    demonstrations, has_images = _try_out(spec, spec.check(), page, address)
+    configs = spec.check()
+    demonstrations, has_images = _try_out(spec, configs, page, address)
     # Many small networks sharing a GPU mostly wait for their turn on it.
     device = "auto" if has_images else "cpu"
-    configs = [on_device(config, device) for config in spec.check()]
+    configs = [on_device(config, device) for config in configs]
     folder = lasting_path(Path(out or Path("runs", Path(file).stem))).absolute()
     cpus = max(cpu_count(), 1 + max(config.num_env_runners or 0 for config in configs))
-    with ray_session(cpus, address), ExitStack() as stack:
+    asks_people = any(config.asks_people for config in configs)
+    workers = 0 if asks_people else min(cpus, spec.candidate_count * spec.seeds)
+    with (
+        ray_session(cpus, address, Preload("rlhf_ray.tuning.trial", workers)),
+        ExitStack() as stack,
+    ):
         from rlhf_ray.tuning import trials
         from rlhf_ray.tuning.trial import Workplace
 
@@ -62,7 +69,7 @@ def tune(
             f"Search folder: {folder}\n{plan.describe(spec, configs)}", file=sys.stderr, flush=True
         )
         desk = None
-        if any(config.asks_people for config in configs):
+        if asks_people:
             desk = stack.enter_context(open_desk(search, page))
             desk.announce()
         place = Workplace(spec, folder, storage, desk, demonstrations, device)
