@@ -14,21 +14,19 @@ OPTIONAL = ("terminateds", "truncateds", "dones", "eps_id", "t", "reset_seed")
 
 def to_steps(record: Mapping[str, Any]) -> Steps | None:
     """None if there are no rows. ValueError with the cause if they can't be used."""
-    from ray.rllib.offline.json_reader import from_json_data
-
     if missing := [name for name in REQUIRED if name not in record]:
         raise ValueError(
             f"the column {missing[0]} is missing. Each batch needs {', '.join(REQUIRED)}"
         )
-    # RLlib would unpickle any string, so it only sees what has been decoded here.
+    # Not RLlib's reader, which unpickles any string and takes time-outs in `dones` for terminations.
     columns = {name: _column(name, record[name]) for name in REQUIRED + OPTIONAL if name in record}
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name} {len(column)}" for name, column in columns.items())
         raise ValueError(f"the columns differ in length ({lengths}). Give each one row a step")
     if not len(columns["obs"]):
         return None
-    dones = columns.pop("dones", None)  # RLlib would take time-outs in it for terminations
-    return Steps.of(dict(from_json_data({"type": "SampleBatch"} | columns, None)), dones)
+    dones = columns.pop("dones", None)
+    return Steps.of(columns, dones)
 
 
 def episode_record(
