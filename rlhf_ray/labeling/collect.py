@@ -29,35 +29,51 @@ def collect_answers(
     """Serve the page until Ctrl-C. Returns how many answers came in."""
     with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run):
         check_page(options)
-        made = _new_queries(run, store.keys(), new_queries) if new_queries else iter(())
+        made: Iterator[tuple[Query, list[bytes]]] = iter(())
+        if new_queries:
+            made = _new_queries(run, _filmable_policy(run), store.keys(), new_queries)
         planned = store.count_filmed() + new_queries
         needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
-        with suppress(KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the latter
-            first = list(islice(made, 1))  # an env that can't be filmed fails before Ray starts
-            with ray_session(), open_desk(run, options, needed) as desk:
-                desk.publish("collecting", planned)
-                for query, videos in first:
-                    desk.ask(query, videos)
-                desk.announce()
-                _say(f"Answers per query: {needed} (see --answers-per-query). Ctrl-C stops.")
-                # People can start on the first while the rest are being filmed.
-                for query, videos in made:
-                    desk.ask(query, videos)
-                _report_until_stopped(desk, before)
+        with (
+            suppress(KeyboardInterrupt, SystemExit),  # Ray turns SIGTERM into the latter
+            ray_session(),
+            open_desk(run, options, needed) as desk,
+        ):
+            first = list(islice(made, 1))  # filmed while the page starts
+            desk.publish("collecting", planned)
+            for query, videos in first:
+                desk.ask(query, videos)
+            desk.announce()
+            _say(f"Answers per query: {needed} (see --answers-per-query). Ctrl-C stops.")
+            # People can start on the first while the rest are being filmed.
+            for query, videos in made:
+                desk.ask(query, videos)
+            _report_until_stopped(desk, before)
         return len(store.answers()) - before
 
 
-def _new_queries(run: Run, taken: list[str], wanted: int) -> Iterator[tuple[Query, list[bytes]]]:
-    """Queries played by the run's saved policy, each with its videos."""
+def _filmable_policy(run: Run) -> Callable[[np.ndarray], int]:
+    """A run with no policy, or an env that draws nothing, fails before Ray starts."""
     from rlhf_ray.policy import load_policy
 
-    config, policy, history = run.config, load_policy(run), run.history()
+    policy = load_policy(run)
+    with closing(Env(run.config, render=True)) as env:
+        env.reset(0)
+        env.render()
+    return policy.choose
+
+
+def _new_queries(
+    run: Run, act: Callable[[np.ndarray], int], taken: list[str], wanted: int
+) -> Iterator[tuple[Query, list[bytes]]]:
+    """Queries played by the run's saved policy, each with its videos."""
+    config, history = run.config, run.history()
     step = int(history[-1]["env_steps"]) if history else 0
     with closing(Env(config, render=True)) as env:
         for number in islice((n for n in count(1) if f"extra-{n}" not in taken), wanted):
             rng = config.rng("extra query", number)
             played = [
-                _play_clip(env, policy.choose, epsilon, config.clip_steps, rng)
+                _play_clip(env, act, epsilon, config.clip_steps, rng)
                 for epsilon in config.clip_epsilons()
             ]
             clips = tuple(episode for episode, _ in played)
