@@ -21,7 +21,8 @@ def main() -> None:
         arm: next(Candidate(c["settings"]) for c in candidates if c["settings"][ARM] == arm)
         for arm in spec.arms
     }
-    methods = run_all({arm: (spec.values(each), FRESH_SEEDS) for arm, each in best.items()})
+    frozen = {arm: spec.values(each) | {"confirm_solved": False} for arm, each in best.items()}
+    methods = run_all({arm: (settings, FRESH_SEEDS) for arm, settings in frozen.items()})
     print("\n".join(each.name for each in best.values()))
     for make in (
         tables.results_table,

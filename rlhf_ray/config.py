@@ -60,6 +60,8 @@ class Config(Settings):
     """The budget in env steps, episodes played for ranking included."""
     stop_when_solved: bool = True
     """Stop once the policy is confirmed to have solved the env."""
+    confirm_solved: bool = True
+    """Stopping takes a second pass, with a margin. Without it, the first pass stops the run."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Seeds every random choice."""
     out: Path | None = None

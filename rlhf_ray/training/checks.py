@@ -73,7 +73,7 @@ class Checks:
             returns = self._play_on(snapshot, "check", returns, margin=0)
             if self._passes(returns, margin=0):
                 progress.steps_to_solve = progress.steps_to_solve or snapshot.env_steps
-                if may_stop and self._is_confirmed(snapshot):
+                if may_stop and (not config.confirm_solved or self._is_confirmed(snapshot)):
                     progress.confirmed_at, self.best = snapshot.env_steps, []
         mean = float(np.mean(returns))
         progress.checked_at = snapshot.env_steps

@@ -209,7 +209,10 @@ class Spec(Settings):
 
     def config(self, candidate: Candidate, seed: int) -> Config:
         # A core for each trial fills a machine better than runners do.
-        values: dict[str, Any] = {"num_env_runners": 0} | self.values(candidate) | {"seed": seed}
+        defaults: dict[str, Any] = {"num_env_runners": 0}
+        if seed in self.search_seeds:  # nothing after its first pass changes a steps_to_solve
+            defaults["confirm_solved"] = False
+        values: dict[str, Any] = defaults | self.values(candidate) | {"seed": seed}
         return Config(**values).with_fixed_schedule()
 
     def score(self, record: Record) -> float:

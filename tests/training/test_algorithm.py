@@ -196,6 +196,20 @@ def test_a_run_stops_once_solved_twice_and_is_scored_on_other_seeds():
     assert np.mean(progress.final_returns) != algorithm.loop.checks.best[0][0]
 
 
+def test_without_confirmation_the_first_pass_stops_the_run():
+    config = small(reward_threshold=8, steps=50_000, feedback="none", confirm_solved=False)
+    with algorithm_for(config) as algorithm, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(algorithm.loop.checks, "_is_confirmed", lambda _: False)
+        result = train_until(algorithm)
+        assert algorithm.loop.delivered.env_steps == result["steps_to_solve"] < 10_000
+
+
+def test_building_the_algorithm_leaves_torch_s_mode_alone():
+    torch.use_deterministic_algorithms(False)
+    with algorithm_for(small()):
+        assert not torch.are_deterministic_algorithms_enabled()
+
+
 @pytest.mark.parametrize("preset", ["budrys-online", "budrys-pretrained", "budrys-ranked"])
 def test_the_published_presets_run(preset):
     shown = [] if preset == "budrys-online" else demonstrations()

@@ -52,6 +52,15 @@ def test_a_run_that_never_solves_is_worse_than_any_that_does():
     assert never > spec.score(Record(ROOT, long, {"steps_to_solve": 50_000}, []))
 
 
+def test_only_the_rerun_on_fresh_seeds_trains_past_the_first_pass():
+    spec, candidate = Spec(search={"n_step": {"grid": [1]}}), Candidate({"n_step": 1})
+    assert not spec.config(candidate, spec.search_seeds[-1]).confirm_solved
+    assert spec.config(candidate, spec.fresh_seeds[0]).confirm_solved
+    assert "confirm_solved" not in spec.values(candidate)
+    asked = spec.replace(settings={"confirm_solved": True})
+    assert asked.config(candidate, spec.search_seeds[0]).confirm_solved
+
+
 def test_other_objectives_spend_the_whole_budget():
     spec = Spec(search={"n_step": {"grid": [1]}}, objective="final_return")
     assert not spec.check()[0].stop_when_solved
