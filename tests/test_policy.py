@@ -14,7 +14,7 @@ from tests.support import PLAIN, small
 
 
 def untrained(both):
-    architecture = Architecture.of(small(), both)
+    architecture = Architecture.of(small(hidden_sizes=[1_024, 1_024]), both)
     with seeded(1):
         network = QNetwork(architecture)
         network.center.normal_()

@@ -13,7 +13,8 @@ _NARROW = 16  # MKL is slow to fill fewer columns than a vector register holds
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if not (_HAS_BOTH and inputs.is_cpu):
+    # An exported model must hold plain operations, for a batch of any size.
+    if not (_HAS_BOTH and inputs.is_cpu and inputs.dim() == 2) or torch.compiler.is_compiling():
         return F.linear(inputs, weight, bias)
     apply = _Differentiable.apply if torch.is_grad_enabled() else _product
     return apply(inputs, weight, bias)

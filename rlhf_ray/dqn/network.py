@@ -17,6 +17,9 @@ from rlhf_ray.envs.spaces import Spaces
 
 Weights = dict[str, np.ndarray]
 
+_HEAVY_MULTIPLICATIONS = 5e7
+_CACHED_IMAGES = 32  # a CPU takes twice as long over each in batches that outgrow its cache
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -63,7 +66,12 @@ class NatureCNN(nn.Sequential):
             self.width: int = self(torch.zeros(1, *shape)).shape[1]
 
     def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images / 255)
+        convolve = super().forward
+        if not images.is_cpu or torch.compiler.is_compiling():
+            return convolve(images / 255)
+        if torch.is_grad_enabled():  # oneDNN's backward pass is a quarter faster in this layout
+            return convolve(images.contiguous(memory_format=torch.channels_last) / 255)
+        return torch.cat([convolve(part / 255) for part in images.split(_CACHED_IMAGES)])
 
 
 class QNetwork(nn.Module):
@@ -112,6 +120,11 @@ class QNetwork(nn.Module):
                 x = torch.layer_norm(x, bias.shape, *affine)
             x = self._activation(x)
         return F.linear(x, *self._head)
+
+    def is_heavy(self, batch_size: int) -> bool:
+        """Whether a pass spends its time on arithmetic, and not on the calls that start it."""
+        multiplications = batch_size * sum(each.numel() for each in self.parameters())
+        return self.cnn is not None or multiplications > _HEAVY_MULTIPLICATIONS
 
     def greedy(self, observations: np.ndarray) -> list[int]:
         """The best action for each of a batch of observations, on the CPU."""

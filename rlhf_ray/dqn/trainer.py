@@ -22,7 +22,6 @@ from rlhf_ray.errors import UserError
 
 _MAX_BLOCK_UPDATES = 16
 _MAX_BLOCK_ROWS = 4_096
-_MAX_RECORDED_WORK = 5e7  # multiplications in a forward pass
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,11 @@ class Trainer:
         self._generator = torch.Generator(self._weights.device)
         self._blocks: dict[_Block, tuple[Tensor, Tensor, Callable[[], None]]] = {}
         self._tables: tuple[Table, ...] = ()
-        # A graph can't hold a collective call portably, so several learners run eagerly.
-        self._use_graphs = self._weights.is_cuda and config.num_learners <= 1
+        # Neither a graph nor a recording can hold the call that averages several learners.
+        is_alone = config.num_learners <= 1
+        self._use_graphs = is_alone and self._weights.is_cuda
         # A recording copies some results, which costs more than it saves once they are large.
-        is_small = not network.cnn and config.batch_size * len(self._weights) < _MAX_RECORDED_WORK
-        is_recorded = self._weights.is_cpu and config.num_learners <= 1 and is_small
+        is_recorded = is_alone and self._weights.is_cpu and not network.is_heavy(config.batch_size)
         self._update_from = Recorded(self._update) if is_recorded else self._update
         # Once it has freed this much at once, glibc keeps such memory between blocks of updates.
         torch.empty(2**24, dtype=torch.uint8)

@@ -17,7 +17,7 @@ from ray.rllib.utils.metrics import (
     NUM_ENV_STEPS_SAMPLED_LIFETIME,
 )
 
-from rlhf_ray.cluster import cpu_count, cpus_needed, start_ray
+from rlhf_ray.cluster import start_ray
 from rlhf_ray.config import Config
 from rlhf_ray.datasets.demonstrations import load_demonstrations
 from rlhf_ray.dqn.network import Architecture
@@ -26,6 +26,7 @@ from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.query import Teacher
 from rlhf_ray.feedback.simulated import SimulatedTeacher
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.hardware import cpu_count, cpus_needed
 from rlhf_ray.policy import Policy
 from rlhf_ray.training.algorithm_config import RLHFDQNConfig
 from rlhf_ray.training.checkpoint import CheckpointReader
@@ -38,9 +39,6 @@ from rlhf_ray.training.seeding import torch_mode_kept
 from rlhf_ray.training.stage import Stage
 
 __all__ = ["RLHFDQN", "RLHFDQNConfig"]
-
-# Below this many multiplications in an update, a second thread only slows it.
-_THREADED_WORK = 5e7
 
 
 class RLHFDQN(Algorithm):
@@ -118,12 +116,10 @@ class RLHFDQN(Algorithm):
         )
 
     def _fitting_thread_count(self) -> int:
-        work = self.settings.batch_size * sum(
-            p.numel() for p in self.env_runner.module.parameters()
-        )
-        is_large = self.config.spaces.is_image or work > _THREADED_WORK
+        """A second thread only slows a light update."""
+        is_heavy = self.env_runner.module.network.is_heavy(self.settings.batch_size)
         learns_here = self.settings.num_learners == 0 and not self.config.num_gpus_per_learner
-        return max(1, cpu_count() - self.config.num_env_runners) if is_large and learns_here else 1
+        return max(1, cpu_count() - self.config.num_env_runners) if is_heavy and learns_here else 1
 
     @contextmanager
     def _own_threads(self) -> Iterator[None]:
