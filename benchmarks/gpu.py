@@ -1,6 +1,6 @@
 """Speed on a GPU, beside Stable-Baselines3 with the same network, batch and updates per step.
 
-    pip install stable-baselines3 && python benchmarks/gpu.py [lander|pong]
+    pip install stable-baselines3 && python -m benchmarks.gpu [lander|pong]
 
 Both sides are timed in steady state, in processes of their own, one after the other.
 """
@@ -11,22 +11,15 @@ import sys
 import time
 from typing import Any
 
+from benchmarks.against_peers import PLAIN_DQN
 from rlhf_ray import Config
 from rlhf_ray.envs.build import Env
 
-PLAIN_DQN = {
-    "feedback": "none",
-    "double": False,
-    "dueling": False,
-    "layer_norm": False,
+STEADY_DQN = PLAIN_DQN | {
     "n_step": 1,
-    "action_gap": 0,
     "tau": 1,
     "epsilon_start": 0.1,
     "epsilon_end": 0.1,
-    "random_action_steps": 1,
-    "epsilon_spread": 1,
-    "stop_when_solved": False,
     "eval_interval": 10**9,
     "steps": 10**9,
 }
@@ -99,7 +92,7 @@ def stable_baselines(config: Config, envs: int) -> float:
 
 
 def measure(task: str, side: str, envs: int, device: str) -> float:
-    command = [sys.executable, __file__, "--one", task, side, str(envs), device]
+    command = [sys.executable, "-m", "benchmarks.gpu", "--one", task, side, str(envs), device]
     return json.loads(
         subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
     )
@@ -108,7 +101,7 @@ def measure(task: str, side: str, envs: int, device: str) -> float:
 def main(arguments: list[str]) -> None:
     if arguments[:1] == ["--one"]:
         _, task, side, envs, device = arguments
-        config = Config(**PLAIN_DQN | TASKS[task], device=device)
+        config = Config(**STEADY_DQN | TASKS[task], device=device)
         print(ours(config) if side == "ours" else stable_baselines(config, int(envs)))
         return
     print("| Task | Trainer | Env steps/s | Updates/s | Ours over it |\n|---|---|---|---|---|")

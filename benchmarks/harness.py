@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from rlhf_ray import Config, Run
-from rlhf_ray.cluster import capacity, cpu_count, ray_session
+from rlhf_ray.cluster import ray_session
 from rlhf_ray.config_file import format_settings
+from rlhf_ray.hardware import capacity, cpu_count
 from rlhf_ray.report.measures import Record
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -10,10 +10,7 @@ SEEDS, FILE_SEEDS = range(10), range(5)
 
 
 def main(sources: list[str]) -> None:
-    print(
-        "| Demonstrations | Solved | Env steps to solve | Env steps in all | Seconds | Lowest "
-        "score |"
-    )
+    print("| Demonstrations | Solved | Steps to solve | Steps in all | Seconds | Lowest score |")
     print("|---|---|---|---|---|---|")
     for source in sources:
         seeds = SEEDS if source == "novice" else FILE_SEEDS

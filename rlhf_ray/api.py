@@ -10,13 +10,14 @@ from typing import Any
 
 from rlhf_ray import preflight
 from rlhf_ray.audience import Audience
-from rlhf_ray.cluster import cpus_needed, lasting_path, ray_session
+from rlhf_ray.cluster import lasting_path, ray_session
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.datasets.demonstrations import load_demonstrations
 from rlhf_ray.envs.build import Env
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.hardware import cpus_needed
 from rlhf_ray.labeling.desk import open_desk
 from rlhf_ray.mirror import Mirror, is_uri, mirrored
 from rlhf_ray.quick_start import Preload

@@ -64,9 +64,8 @@ def export_onnx(policy: Policy, file: Path) -> None:
     examples = [
         torch.from_numpy(np.zeros((2, *(s.shape or ())), s.dtype)) for s in model.inputs.values()
     ]
-    logging.getLogger("torch.onnx").setLevel(
-        logging.ERROR
-    )  # it lists torchvision's absent operators
+    # It would list torchvision's absent operators.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             model,

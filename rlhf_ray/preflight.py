@@ -2,19 +2,14 @@
 
 from contextlib import closing
 
-from rlhf_ray.cluster import (
-    NO_GPU,
-    check_address,
-    default_runner_count,
-    has_local_gpu,
-    in_submitted_job,
-)
+from rlhf_ray.cluster import check_address, in_submitted_job
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Playthrough
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.feedback.simulated import RULES, find_rule
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.hardware import NO_GPU, default_runner_count, has_local_gpu
 from rlhf_ray.labeling.desk import check_page
 from rlhf_ray.run_folder import Run
 

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -133,8 +133,9 @@ class Cluster:
 
 def end(node):
     family = [node, *node.children(recursive=True)] if is_alive(node) else []
-    for process in filter(is_alive, family):
-        process.kill()
+    for process in family:
+        with suppress(psutil.NoSuchProcess):  # workers end by themselves once their raylet has
+            process.kill()
     psutil.wait_procs(family, timeout=10)
 
 

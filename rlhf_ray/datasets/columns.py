@@ -18,7 +18,7 @@ def to_steps(record: Mapping[str, Any]) -> Steps | None:
         raise ValueError(
             f"the column {missing[0]} is missing. Each batch needs {', '.join(REQUIRED)}"
         )
-    # Not RLlib's reader, which unpickles any string and takes time-outs in `dones` for terminations.
+    # Not RLlib's reader, which unpickles any string and takes all `dones` for terminations.
     columns = {name: _column(name, record[name]) for name in REQUIRED + OPTIONAL if name in record}
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name} {len(column)}" for name, column in columns.items())

@@ -10,12 +10,12 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-from rlhf_ray.cluster import NO_GPU, capacity, default_runner_count, has_local_gpu
 from rlhf_ray.config import Config
 from rlhf_ray.dqn.network import Architecture
 from rlhf_ray.envs.build import Env, EnvSource, find_env
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
+from rlhf_ray.hardware import NO_GPU, capacity, default_runner_count, has_local_gpu
 from rlhf_ray.training.learner import DQNLearner
 from rlhf_ray.training.module import QModule
 from rlhf_ray.training.runner import DQNEnvRunner

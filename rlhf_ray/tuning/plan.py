@@ -7,15 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlhf_ray.cluster import NO_GPU, capacity
 from rlhf_ray.config import Config
 from rlhf_ray.errors import UserError
+from rlhf_ray.hardware import NO_GPU, capacity
 from rlhf_ray.tuning.spec import Spec
 
 # For a rough estimate: a quick env and a small network on one core.
 _SECONDS_PER_STEP = 1.5e-4
 _SECONDS_PER_UPDATE = 3e-4
-_SECONDS_PER_PRODUCT = 2e-10
+_SECONDS_PER_PRODUCT = 5e-11
 _SECONDS_PER_RUN = 2
 
 
@@ -56,13 +56,11 @@ class Plan:
         teachers = ", ".join(sorted({config.teacher for config in configs}))
         return (
             f"Trials: {spec.candidate_count:,} candidates on {spec.seeds} seeds, then the winner "
-            "and the "
-            f"default on {spec.confirm_seeds} more: "
+            f"and the default on {spec.confirm_seeds} more: "
             f"at most {runs:,} runs, {self.at_once} at a time.\n"
             f"Labels: at most about {labels:,.0f} ({teachers}).\n"
             f"Time:   roughly {math.ceil(minutes):,} min with a quick env if every run spends its "
-            "budget, "
-            "plus any waiting for people."
+            "budget, plus any waiting for people."
         )
 
 

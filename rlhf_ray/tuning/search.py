@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlhf_ray import preflight
-from rlhf_ray.cluster import capacity, cpu_count, lasting_path, ray_session
+from rlhf_ray.cluster import lasting_path, ray_session
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.config_file import format_settings, read_settings
 from rlhf_ray.datasets.demonstrations import load_demonstrations
@@ -19,6 +19,7 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 from rlhf_ray.evaluation import film_policy
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.hardware import capacity, cpu_count
 from rlhf_ray.labeling.desk import open_desk
 from rlhf_ray.mirror import Mirror, mirrored
 from rlhf_ray.policy import load_policy
