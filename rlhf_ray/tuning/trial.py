@@ -1,5 +1,6 @@
 """One Tune trial: a candidate's runs, one seed after another."""
 
+import gc
 import json
 import math
 import os
@@ -127,6 +128,7 @@ def train_in(
 ) -> None:
     """Start the run in that folder, or go on with it, quietly."""
     started = time.monotonic()
+    gc.collect()  # a reused worker would keep earlier runs' replays, which sit in cycles
     if folder.exists() and not (folder / "config.yaml").exists():  # killed as it was being made
         shutil.rmtree(folder)
     run = Run.open(folder) if folder.exists() else Run.create(config, folder)
