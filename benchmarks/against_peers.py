@@ -4,6 +4,7 @@ It installs the peers under benchmarks/.cache, and takes about an hour on two co
 """
 
 import math
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.peers import runs
 from benchmarks.peers.trial import CHECK_INTERVAL, RECIPES
+from rlhf_ray import RLHFDQN, Config, RLHFDQNConfig
+from rlhf_ray.cluster import ray_session
 from rlhf_ray.report.measures import Record
 
 SEEDS, PEER_SEEDS = range(10), range(5)
@@ -84,6 +87,16 @@ def steady_rate(settings: dict) -> float:
     return float(np.median(rates))
 
 
+def offline_rate() -> float:
+    settings = {"demos": "novice", "offline_loss": "td", "pretrain_updates": 10**6}
+    with ray_session():
+        algorithm = RLHFDQN(RLHFDQNConfig(Config(**EQUAL_WORK | settings)))
+        points = [(algorithm.train()["updates"], time.perf_counter()) for _ in range(15)]
+        algorithm.stop()
+    (first, started), (last, ended) = points[4], points[-1]
+    return (last - first) / (ended - started)
+
+
 def equal_work() -> None:
     def row(measure: str, peer: str, ours: float, theirs: float) -> None:
         print(f"| {measure} | {peer} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f} |")
@@ -98,9 +111,7 @@ def equal_work() -> None:
         theirs = sum(r["env_steps"] for r in results) / sum(r["seconds"] for r in results)
         ours = whole["env_steps"] / whole["process_seconds"]
         row("Env steps/s, whole process", peer, ours, theirs)
-    offline = {"demos": "novice", "offline_loss": "td", "pretrain_updates": 10_000, "steps": 0}
-    ours = steady_rate(EQUAL_WORK | UNCHECKED | offline)
-    row("Offline updates/s", "d3rlpy", ours, runs.best_rate("d3rlpy", "offline-rate"))
+    row("Offline updates/s", "d3rlpy", offline_rate(), runs.best_rate("d3rlpy", "offline-rate"))
 
 
 def main() -> None:
