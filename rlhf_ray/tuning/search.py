@@ -49,10 +49,10 @@ def tune(
     configs = [on_device(config, device) for config in configs]
     folder = lasting_path(Path(out or Path("runs", Path(file).stem))).absolute()
     cpus = max(cpu_count(), 1 + max(config.num_env_runners or 0 for config in configs))
-    asks_people = any(config.asks_people for config in configs)
-    workers = 0 if asks_people else min(cpus, spec.candidate_count * spec.seeds)
+    # Trials have a runtime env of their own, so they can't use workers that were started early.
+    preload = Preload("rlhf_ray.tuning.trials", workers=0)
     with (
-        ray_session(cpus, address, Preload("rlhf_ray.tuning.trial", workers)),
+        ray_session(cpus, address, preload),
         ExitStack() as stack,
     ):
         from rlhf_ray.tuning import trials
@@ -70,7 +70,7 @@ def tune(
             f"Search folder: {folder}\n{plan.describe(spec, configs)}", file=sys.stderr, flush=True
         )
         desk = None
-        if asks_people:
+        if any(config.asks_people for config in configs):
             desk = stack.enter_context(open_desk(search, page))
             desk.announce()
         place = Workplace(spec, folder, storage, desk, demonstrations, device)
