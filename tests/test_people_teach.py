@@ -75,8 +75,8 @@ def test_three_scripted_labellers_teach_a_task_that_has_no_reward(tmp_path):
         link = link_in(log)
         with closing(Store(run.feedback_path)) as store:
             pages = [open_link(browser, link) for _ in range(3)]
-                # Scripts answer so fast that two could take a batch before the third looks.
-                wait_for(lambda: all(map(is_showing_a_query, pages)))
+            # Scripts answer so fast that two could take a batch before the third looks.
+            wait_for(lambda: all(map(is_showing_a_query, pages)))
             while len(store.answers()) < 10:
                 page = wait_for(lambda: next((p for p in pages if is_showing_a_query(p)), None))
                 wait_until_playing(page, clips=5)
