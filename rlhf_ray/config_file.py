@@ -92,6 +92,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def format_settings(values: dict[str, Any]) -> str:
+    """A line for each setting. PyYAML's inline style for lists would take a flat mapping too."""
+    style = None if any(isinstance(v, dict | list | tuple) for v in values.values()) else False
     return yaml.dump(
-        values, None, _Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None
+        values, None, _Dumper, sort_keys=False, allow_unicode=True, default_flow_style=style
     )

@@ -1,7 +1,7 @@
 import pytest
 
 from rlhf_ray import Config, UserError
-from rlhf_ray.config_file import parse_assignments, read_settings
+from rlhf_ray.config_file import format_settings, parse_assignments, read_settings
 
 
 def test_schedules():
@@ -82,3 +82,8 @@ def test_bad_files_are_named(tmp_path, text, message):
     (tmp_path / "config.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         read_settings(tmp_path / "config.yaml")
+
+
+def test_settings_are_written_a_line_each():
+    assert format_settings({"seed": 1, "n_step": 2}) == "seed: 1\nn_step: 2\n"
+    assert format_settings({"seed": 1, "hidden_sizes": [8]}) == "seed: 1\nhidden_sizes: [8]\n"
