@@ -85,7 +85,8 @@ def resume(
 
 
 def _ray_for(config: Config, address: str | None) -> AbstractContextManager[None]:
-    workers = (config.num_env_runners or 0) + config.num_learners
+    # A learner must import torch only after Ray has set its GPU and its thread count.
+    workers = 0 if config.num_learners else config.num_env_runners or 0
     # Every worker would import RLlib, and the page's has no use for it.
     preload = None if config.asks_people else Preload("rlhf_ray.training.session", workers)
     return ray_session(cpus_needed(config), address, preload)
