@@ -12,7 +12,7 @@ search:
   intervention_updates: {range: [16, 400], log: true}
 hold_equal: {queries: 6, offline_updates: 3_000}
 algorithm: optuna
-samples: 120
+samples: 160
 seeds: 8
 first_seed: 3_000
 asha: true

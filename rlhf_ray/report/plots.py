@@ -76,7 +76,7 @@ def _draw_method(
 def objective_against_settings(candidates: Sequence[Mapping[str, Any]], objective: str) -> bytes:
     """One panel for each searched setting. Hollow points were pruned before their last seed."""
     names = list(candidates[0]["settings"])
-    columns = min(4, len(names))
+    columns = min(5, len(names))
     rows = -(-len(names) // columns)
     figure = Figure(figsize=(11, 3.2 * rows), layout="constrained")
     for position, name in enumerate(names, 1):
@@ -87,6 +87,7 @@ def objective_against_settings(candidates: Sequence[Mapping[str, Any]], objectiv
         is_number = all(type(value) in (int, float) for value in values)
         if is_number and min(values) > 0 and max(values) > 20 * min(values):
             axes.set_xscale("log")
+            axes.tick_params(axis="x", which="minor", labelbottom=False)  # they would overlap
         axes.scatter(
             values if is_number else [plain(value) for value in values],
             [candidate["objective"] for candidate in candidates],
