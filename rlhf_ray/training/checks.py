@@ -4,14 +4,13 @@ Each use of episodes draws its own seeds, so the final score plays no part in an
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from rlhf_ray.config import Config
 from rlhf_ray.envs.lockstep import Outcome, evaluation_seeds, standard_error
 from rlhf_ray.training.progress import Outbox, Progress, Snapshot
-from rlhf_ray.training.rollouts import Evaluation
+from rlhf_ray.training.rollouts import Evaluation, PlayedBy
 from rlhf_ray.training.runner_pool import RunnerPool
 
 _FIRST_LOOK_EPISODES = 10
@@ -101,9 +100,8 @@ class Checks:
             self._config, "probe", snapshot.env_steps, self._config.offline_probe_episodes
         )
         # Pretraining doesn't wait for the runners to start.
-        played_by: Any = "all" if self._progress.env_steps else "local"
-        evaluation = Evaluation(self._pool, snapshot.weights, seeds, played_by=played_by)
-        return float(np.mean(_returns(evaluation.finish())))
+        played_by: PlayedBy = "all" if self._progress.env_steps else "local"
+        return float(np.mean(self._play(snapshot, seeds, played_by)))
 
     def _is_confirmed(self, snapshot: Snapshot) -> bool:
         """A first pass is often luck, so stopping takes a second, with a margin, on new seeds."""
@@ -132,8 +130,11 @@ class Checks:
             and bool(np.mean(returns) - margin * standard_error(returns) >= self._threshold)
         )
 
-    def _play(self, snapshot: Snapshot, seeds: list[int]) -> list[float]:
-        return _returns(Evaluation(self._pool, snapshot.weights, seeds).finish())
+    def _play(
+        self, snapshot: Snapshot, seeds: list[int], played_by: PlayedBy = "all"
+    ) -> list[float]:
+        evaluation = Evaluation(self._pool, snapshot.weights, seeds, played_by=played_by)
+        return _returns(evaluation.finish())
 
     def _seeds(self, purpose: str, snapshot: Snapshot) -> list[int]:
         return evaluation_seeds(

@@ -9,6 +9,8 @@ from rlhf_ray.envs.lockstep import Outcome
 from rlhf_ray.training.runner import Sample
 from rlhf_ray.training.runner_pool import LOCAL, LOST, Call, RunnerPool
 
+PlayedBy = Literal["all", "remote", "local"]
+
 # Long evaluations report back this often, so that they can be told from a hang.
 _SLICE_SECONDS = 0.5
 
@@ -52,7 +54,7 @@ class Evaluation:
         weights: Weights,
         seeds: Sequence[int],
         *,
-        played_by: Literal["all", "remote", "local"] = "all",
+        played_by: PlayedBy = "all",
         keep: bool = False,
     ) -> None:
         self._pool, self._seeds = pool, seeds
