@@ -1,28 +1,24 @@
 """A copy of a run folder at any fsspec location, so that results outlive the machine."""
 
-import json
 import logging
-import os
 import shutil
-import sqlite3
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rlhf_ray.errors import UserError, one_line
+from rlhf_ray.errors import UserError
+from rlhf_ray.holdings import checkpoint_of, whole_checkpoints
+from rlhf_ray.mirror_writer import INDEX, MARKER, MirrorWriter, sending_order
 from rlhf_ray.run_folder import Run, write_atomically
+from rlhf_ray.storage import Storage
 
 _SYNC_SECONDS = 1.0
-_INDEX = "mirror.json"  # in the mirror: whose it is, and how many answers it holds
+_FETCH_TRIES = 5
 _NOTE = ".storage"  # in the run folder: where its mirror is
-_NOT_SENT = (
-    "partial",
-    "trials",
-)  # a checkpoint being written; a search's runs, which send their own
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +29,9 @@ def is_uri(location: object) -> bool:
 
 class Mirror:
     def __init__(self, uri: str) -> None:
-        import fsspec
-
         self.uri = uri
-        with self._explained():
-            self._system, root = fsspec.core.url_to_fs(uri, use_listings_cache=False)
-        self._root = root.rstrip("/")
-        self._sent: dict[str, tuple[int, int]] = {}  # each file's size and time when last sent
+        self._storage = Storage(uri)
+        self._writer: MirrorWriter | None = None
 
     @classmethod
     def of(cls, run: Run, uri: str | None = None) -> "Mirror | None":
@@ -49,8 +41,8 @@ class Mirror:
         return cls(uri) if uri else None
 
     def files(self) -> list[str]:
-        with self._explained():
-            return [path[len(self._root) + 1 :] for path in self._system.find(self._root)]
+        with self._storage.explained():
+            return [name for name in self._storage.sizes() if PurePosixPath(name).name != INDEX]
 
     def check_unused(self) -> None:
         if self.files():
@@ -58,39 +50,67 @@ class Mirror:
                 f"{self.uri} is already in use: choose another --storage, "
                 f"or go on with `rlhf-ray resume {self.uri}`."
             )
-        with self._explained():
-            self._system.makedirs(self._root, exist_ok=True)
+        with self._storage.explained():
+            self._storage.create()
 
     def check_present(self) -> None:
         if not self.files():
             raise UserError(f"There is nothing at {self.uri}: check the address.")
 
     def fetch(self, folder: Path, *, with_checkpoints: bool = True) -> None:
+        """Nothing in `folder` passes for a run until all of it has come."""
         self.check_present()
-        for name in self.files():
-            parts = PurePosixPath(name).parts
-            is_wanted = with_checkpoints or not {"checkpoints", "tensorboard"} & set(parts)
-            if is_wanted and name != _INDEX and not any(part[0] in "./" for part in parts):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with self._explained():
-                    self._system.get_file(f"{self._root}/{name}", str(folder / name))
-        write_atomically(folder / _NOTE, self.uri.encode())
+        is_new = not folder.exists()
+        with self._storage.explained():
+            (place := folder.parent if is_new else folder).mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".fetching-", dir=place) as scratch:
+                fetched = self._download(Path(scratch), with_checkpoints)
+                write_atomically(fetched / _NOTE, self.uri.encode())
+                if is_new:
+                    fetched.rename(folder)
+                else:
+                    _move_files(fetched, folder)
+
+    def _download(self, scratch: Path, with_checkpoints: bool) -> Path:
+        """Starts again if the run, still going, removes a file that was listed."""
+        for attempt in range(_FETCH_TRIES):
+            (folder := scratch / str(attempt)).mkdir()
+            names = self.files()
+            whole = {None, *whole_checkpoints(names)}
+            unwanted = set() if with_checkpoints else {"checkpoints", "tensorboard"}
+            # Against the order of sending, so that nothing is newer than what it rests on.
+            if all(
+                self._storage.get(name, folder / name)
+                for name in sorted(names, key=sending_order, reverse=True)
+                if checkpoint_of(name) in whole and unwanted.isdisjoint(PurePosixPath(name).parts)
+            ):
+                return folder
+            shutil.rmtree(folder)
+        raise UserError(f"{self.uri} keeps changing as it is read: stop its run, or try again.")
 
     @contextmanager
     def following(self, run: Run) -> Iterator[None]:
         """Keep it up to date in the background, and once more at the end."""
-        self._check_owner(run)
-        write_atomically(run.path / _NOTE, self.uri.encode())
+        self._writer = None
         self.sync(run)
         stop = threading.Event()
         thread = threading.Thread(target=self._follow, args=(run, stop), daemon=True)
         thread.start()
-        try:
-            yield
-        finally:
+
+        def finish() -> None:
             stop.set()
             thread.join()
             self.sync(run)
+
+        try:
+            yield
+        except BaseException:
+            try:
+                finish()
+            except UserError as error:  # it mustn't hide why the run stopped, or how to go on
+                logger.warning("%s", error)
+            raise
+        finish()
 
     def _follow(self, run: Run, stop: threading.Event) -> None:
         pause, is_failing = _SYNC_SECONDS, False
@@ -101,80 +121,18 @@ class Mirror:
                 is_failing = False
             except UserError as error:
                 if not is_failing:
-                    logger.warning("%s Training goes on, and the mirror will catch up.", error)
+                    logger.warning("%s The run goes on, and keeps trying its mirror.", error)
                 is_failing = True
             pause = min(max(_SYNC_SECONDS, 10 * (time.monotonic() - started)), 10 * _SYNC_SECONDS)
 
     def sync(self, run: Run) -> None:
-        """Send what changed, answers first. Old files go only once the new ones are there."""
-        local = _stamps(run.path)
-        changed = [name for name, stamp in local.items() if self._sent.get(name) != stamp]
-        if not changed:
-            return
-        with self._explained():
-            for name in sorted(
-                changed, key=lambda n: (n != run.feedback_path.name, n.endswith(".json"))
-            ):
-                with suppress(FileNotFoundError):  # retention removed it meanwhile
-                    self._send(run, name)
-                    self._sent[name] = local[name]
-            if any(name not in self._sent for name in local):
-                return
-            for name in set(self.files()) - local.keys():
-                if name.startswith(("checkpoints/", "snapshots/", run.policy_path.name)):
-                    self._system.rm_file(f"{self._root}/{name}")
-                    self._sent.pop(name, None)
-
-    def _send(self, run: Run, name: str) -> None:
-        path = run.path / name
-        if path != run.feedback_path:
-            self._put(path, name)
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder, name)
-            # A plain copy could catch it in the middle of a write.
-            with (
-                closing(sqlite3.connect(path, 60)) as live,
-                closing(sqlite3.connect(copy)) as backup,
-            ):
-                live.backup(backup)
-            self._put(copy, name)
-            index = {"run": run.identity, "answers": _count_answers(copy)}
-        self._system.pipe_file(f"{self._root}/{_INDEX}", json.dumps(index).encode())
-
-    def _put(self, path: Path, name: str) -> None:
-        target = f"{self._root}/{name}"
-        with path.open("rb") as source:
-            self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
-            # Object stores replace a file whole. Where there are real folders, a rename does.
-            partial = f"{target}.partial" if getattr(self._system, "local_file", False) else target
-            with self._system.open(partial, "wb") as sink:
-                shutil.copyfileobj(source, sink)
-        if partial != target:
-            self._system.mv(partial, target)
-
-    def _check_owner(self, run: Run) -> None:
-        if _INDEX not in self.files():
-            self.check_unused()
-            return
-        with self._explained():
-            index = json.loads(self._system.cat_file(f"{self._root}/{_INDEX}"))
-        if index["run"] != run.identity:
-            raise UserError(f"{self.uri} holds another run: choose another --storage.")
-        if index["answers"] > _count_answers(run.feedback_path):
-            raise UserError(
-                f"{self.uri} holds answers that {run.path} lacks: "
-                f"go on with `rlhf-ray resume {self.uri}` instead."
-            )
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except Exception as error:  # each backend has errors of its own
-            raise UserError(f"Can't use the storage {self.uri}: {one_line(error)}.") from error
+        """Send what changed. A folder that lacks some of what the mirror holds is refused."""
+        with self._storage.explained():
+            if not self._writer:
+                self._writer = MirrorWriter(self._storage, self.uri, run)
+                if not (note := run.path / _NOTE).exists() or note.read_text() != self.uri:
+                    write_atomically(note, self.uri.encode())
+            self._writer.sync()
 
 
 @contextmanager
@@ -196,23 +154,8 @@ def readable(location: Any) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
-    stamps = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name for name in folders if name not in _NOT_SENT and not name.startswith(".")
-        ]
-        for path in (Path(parent, name) for name in names):
-            if not path.name.startswith(".") and not path.name.endswith("-journal"):
-                with suppress(FileNotFoundError):
-                    status = path.stat()
-                    stamps[path.relative_to(folder).as_posix()] = (
-                        status.st_size,
-                        status.st_mtime_ns,
-                    )
-    return stamps
-
-
-def _count_answers(path: Path) -> int:
-    with closing(sqlite3.connect(path, 60)) as database:
-        return database.execute("SELECT count(*) FROM answers").fetchone()[0]
+def _move_files(source: Path, target: Path) -> None:
+    names = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
+    for name in sorted(names, key=lambda name: name == Path(MARKER)):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).replace(target / name)
