@@ -7,6 +7,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+# The raylet would wait for the dashboard agent to report these, and abort after 15 s.
+# Nothing here uses them, and -1 is how Ray's minimal install says that there are none.
+_NO_DASHBOARD_PORTS = [
+    f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "dashboard_agent_listen")
+]
+
 
 class Preload(NamedTuple):
     """A module that this process and that many workers import while Ray starts."""
@@ -16,18 +22,22 @@ class Preload(NamedTuple):
 
 
 @contextmanager
-def quick_start(preload: Preload | None) -> Iterator[dict[str, Any]]:
-    """For `ray.init`, which takes what this yields as its system config."""
+def quick_start(preload: Preload | None, worker_setup: str) -> Iterator[dict[str, Any]]:
+    """For `ray.init`, which takes what this yields as its system config.
+
+    Every worker imports the module `worker_setup` first.
+    """
     from ray._private import services
 
     start_process = services.start_ray_process
     workers = preload.workers if preload else 0
+    modules = [preload.module] if preload and workers else []
 
     def start(command: list[str], process_type: str, *arguments: Any, **options: Any) -> Any:
         if process_type != "raylet":
             return start_process(command, process_type, *arguments, **options)
         # Ray's own count is a worker for each core, however few will be used.
-        command = [*command, f"--num_prestart_python_workers={workers}"]
+        command = [*command, *_NO_DASHBOARD_PORTS, f"--num_prestart_python_workers={workers}"]
         raylet = start_process(command, process_type, *arguments, **options)
         if preload:
             _import_without_collecting(preload.module)
@@ -37,8 +47,9 @@ def quick_start(preload: Preload | None) -> Iterator[dict[str, Any]]:
         yield {
             # The raylet's first call to its object store comes too early, and then waits this long.
             "raylet_client_connect_timeout_milliseconds": 20,
-            "raylet_client_num_connect_attempts": 500,
-        } | ({"preload_python_modules": [preload.module]} if preload and workers else {})
+            "raylet_client_num_connect_attempts": 6_000,
+            "preload_python_modules": [worker_setup, *modules],
+        }
 
 
 def _import_without_collecting(module: str) -> None:

@@ -1,0 +1,47 @@
+"""SIGTERM stops a command as Ctrl-C does, and spares the processes that it needs for saving."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """The first SIGTERM goes to whatever handles Ctrl-C at the time.
+
+    Repeats are ignored: `timeout` and schedulers send several, and insist with SIGKILL.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    is_first = True
+
+    def forward(_: int, frame: FrameType | None) -> None:
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            handler = signal.getsignal(signal.SIGINT)
+            (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    previous = signal.signal(signal.SIGTERM, forward)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
+
+
+@contextmanager
+def sparing_children() -> Iterator[None]:
+    """Processes started inside, and their own, get no Ctrl-C or SIGTERM: end them with `kill`."""
+    if sys.platform == "win32":
+        yield
+        return
+    # A blocked signal stays blocked in a child, even one that sets a handler for it.
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
