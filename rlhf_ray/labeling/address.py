@@ -3,6 +3,8 @@
 import errno
 import ipaddress
 import socket
+import sys
+import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -10,6 +12,14 @@ import psutil
 
 from rlhf_ray.config import PageOptions
 from rlhf_ray.errors import UserError
+
+# After kill -9, the page's old process holds its port for a moment longer.
+PORT_PATIENCE_SECONDS = 3.0
+OWN_PORT_PATIENCE_SECONDS = 15.0  # for a port that is known to be the run's
+
+
+class PortUnavailable(UserError):
+    pass
 
 
 def check_page(options: PageOptions) -> None:
@@ -34,18 +44,36 @@ def checked_public_url(url: str) -> str:
 
 def choose_port(options: PageOptions, used_before: int | None = None) -> int:
     """The port asked for; else the one used before, so that old links work; else a free one."""
-    if options.port is None and used_before:
-        with suppress(UserError), bind(options.host, used_before):
-            return used_before
-    with bind(options.host, options.port or 0) as probe:
-        return probe.getsockname()[1]
+    port = (used_before or 0) if options.port is None else options.port
+    is_own = port == used_before
+    patience = OWN_PORT_PATIENCE_SECONDS if is_own else PORT_PATIENCE_SECONDS
+    try:
+        with bind_patiently(options.host, port, patience) as probe:
+            return probe.getsockname()[1]
+    except PortUnavailable:
+        if not is_own:
+            raise
+        raise UserError(
+            f"This run's links lead to port {port}, which is taken: free it, "
+            "or choose another --port and send out new links."
+        ) from None
+
+
+def bind_patiently(host: str, port: int, seconds: float) -> socket.socket:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(PortUnavailable):
+            return bind(host, port)
+        time.sleep(0.05)
+    return bind(host, port)
 
 
 def bind(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     # Unless the protocol is named, asyncio leaves Nagle's algorithm on, which costs 40 ms a reply.
     listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if sys.platform != "win32":  # there it would allow a port that is in use
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         if not host:  # which the socket would take for every address
             raise TypeError
@@ -54,7 +82,7 @@ def bind(host: str, port: int) -> socket.socket:
         listener.close()
         if isinstance(error, OSError) and error.errno in (errno.EADDRINUSE, errno.EACCES):
             reason = "already in use" if error.errno == errno.EADDRINUSE else "reserved"
-            raise UserError(
+            raise PortUnavailable(
                 f"Port {port} is {reason}: choose another --port, or leave it out."
             ) from None
         raise UserError(

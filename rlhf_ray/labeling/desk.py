@@ -7,6 +7,7 @@ from typing import Any
 
 from rlhf_ray.config import PageOptions
 from rlhf_ray.errors import UserError
+from rlhf_ray.feedback.database import Database
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
 from rlhf_ray.labeling.access import OWNER, SHARED, Access
@@ -84,6 +85,10 @@ class Desk:
 
         try:
             return ray.get(getattr(self.actor, method).remote(*arguments))
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, UserError):
+                raise error.cause from None
+            raise
         except ray.exceptions.ActorDiedError as error:
             cause = str(error).strip().splitlines()[-1].rpartition("UserError: ")[2]
             raise UserError(
@@ -101,6 +106,7 @@ def open_desk(
         store = stack.enter_context(closing(Store(run.feedback_path)))
         port = choose_port(options, store.database.recall("port"))
         address = stack.enter_context(closing(PublicAddress(options, port)))
+        _warn_if_moved(store.database, port, address.lasting_url)
         with store.database.transaction():
             store.database.remember("port", port)
             store.database.remember("url", address.lasting_url)
@@ -111,6 +117,17 @@ def open_desk(
         actor = _start_actor(Run(run.path.absolute()), options.host, port, needed)
         stack.callback(_stop_actor, actor)
         yield Desk(run, actor, address, Access(store.database), needed)
+
+
+def _warn_if_moved(database: Database, port: int, url: str) -> None:
+    old_port, old_url = database.recall("port"), database.recall("url")
+    if old_url not in (None, url):
+        warning = f"The page has moved: earlier links lead to {old_url}, so send out new ones."
+    elif old_port not in (None, port):
+        warning = f"The page has moved from port {old_port} to {port}: point your proxy there."
+    else:
+        return
+    print(warning, file=sys.stderr, flush=True)
 
 
 def _start_actor(*arguments: Any) -> Any:

@@ -1,14 +1,11 @@
 """A run's page: the store, and the server that shows it to people. It runs as a Ray actor."""
 
-import time
 from collections.abc import Collection, Sequence
-from socket import socket
 
-from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
 from rlhf_ray.labeling.access import Access
-from rlhf_ray.labeling.address import bind
+from rlhf_ray.labeling.address import OWN_PORT_PATIENCE_SECONDS, bind_patiently
 from rlhf_ray.labeling.owner_api import owner_routes
 from rlhf_ray.labeling.policy_video import PolicyVideo
 from rlhf_ray.labeling.pool import Pool
@@ -16,8 +13,6 @@ from rlhf_ray.labeling.progress import Progress, State
 from rlhf_ray.labeling.ranking_api import ranking_routes
 from rlhf_ray.labeling.server import Server
 from rlhf_ray.run_folder import Run
-
-PORT_PATIENCE_SECONDS = 10
 
 
 class Page:
@@ -30,7 +25,7 @@ class Page:
         self._progress = progress = Progress(store)
         pool = Pool(store, answers_per_query, config.lease_seconds)
         self._server = Server(
-            _bind_patiently(host, port),
+            bind_patiently(host, port, OWN_PORT_PATIENCE_SECONDS),
             Access(store.database),
             ranking_routes(store, pool, progress, config.instructions),
             owner_routes(run, store, progress, PolicyVideo(run), answers_per_query),
@@ -58,15 +53,3 @@ class Page:
         self._progress.close()
         self._server.stop()
         self._store.close()
-
-
-def _bind_patiently(host: str, port: int) -> socket:
-    """After a crash, the old process may hold the port for a moment longer."""
-    deadline = time.monotonic() + PORT_PATIENCE_SECONDS
-    while True:
-        try:
-            return bind(host, port)
-        except UserError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)

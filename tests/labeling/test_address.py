@@ -1,4 +1,5 @@
 import socket
+import threading
 from urllib.parse import urlsplit
 
 import psutil
@@ -6,16 +7,35 @@ import pytest
 
 from rlhf_ray.config import PageOptions
 from rlhf_ray.errors import UserError
+from rlhf_ray.labeling import address
 from rlhf_ray.labeling.address import check_page, choose_port, direct_url
 
 
-def test_a_used_port_is_refused_when_asked_for_and_passed_over_when_remembered():
+@pytest.fixture
+def held():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-        with pytest.raises(UserError, match=f"Port {port} is already in use"):
-            check_page(PageOptions(port=port))
-        assert choose_port(PageOptions(), used_before=port) != port
-    assert choose_port(PageOptions(), used_before=port) == port
+        yield server, server.getsockname()[1]
+
+
+def test_a_port_that_stays_taken_is_refused_and_never_swapped(held, monkeypatch):
+    _, port = held
+    monkeypatch.setattr(address, "PORT_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(address, "OWN_PORT_PATIENCE_SECONDS", 0.1)
+    with pytest.raises(UserError, match=f"Port {port} is already in use"):
+        check_page(PageOptions(port=port))
+    for options in (PageOptions(), PageOptions(port=port)):
+        with pytest.raises(UserError, match=f"links lead to port {port}, which is taken"):
+            choose_port(options, used_before=port)
+    assert choose_port(PageOptions(port=0), used_before=port) != port
+
+
+@pytest.mark.parametrize("is_asked_for", [False, True])
+def test_a_port_that_a_dying_page_holds_is_waited_for(held, is_asked_for):
+    server, port = held
+    options = PageOptions(port=port if is_asked_for else None)
+    threading.Timer(0.2, server.close).start()
+    check_page(options)
+    assert choose_port(options, used_before=port) == port
 
 
 @pytest.mark.parametrize(

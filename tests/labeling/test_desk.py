@@ -106,3 +106,27 @@ def test_a_page_that_cannot_start_is_an_error_and_not_a_hang(run):
     with open_desk(run, PageOptions(), 1) as desk, pytest.raises(UserError) as error:
         desk.announce()
     assert "could not start: The setting lease_seconds" in str(error.value)
+
+
+def test_a_user_error_inside_the_page_arrives_as_itself(run):
+    def fill_the_disk(page):
+        def refuse():
+            raise UserError("The disk is full: make room.")
+
+        page._store.answers = refuse
+
+    with open_desk(run, PageOptions()) as desk:
+        ray.get(desk.actor.__ray_call__.remote(fill_the_disk))
+        with pytest.raises(UserError) as error:
+            desk.answers()
+    assert str(error.value) == "The disk is full: make room."
+
+
+def test_a_page_that_moves_says_so(run, capfd, monkeypatch):
+    monkeypatch.setattr("rlhf_ray.labeling.desk._start_actor", lambda *_: None)
+    monkeypatch.setattr("rlhf_ray.labeling.desk._stop_actor", lambda _: None)
+    link = invitations.invite(run, "labeller-1")
+    with open_desk(run, PageOptions()):
+        assert "moved" not in capfd.readouterr().err
+    with open_desk(run, PageOptions(host="127.0.0.2")):
+        assert f"earlier links lead to {link.rsplit('/', 2)[0]}," in capfd.readouterr().err
