@@ -3,18 +3,39 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
 from rlhf_ray.errors import UserError
+from rlhf_ray.typed_text import with_plain_spaces
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe YAML in which `1e5` is a number and a key given twice is an error."""
+    """Safe YAML in which `1e5` is a number and a key given twice is an error.
+
+    Outside quotes, a no-break or full-width space is a space: pasted text is full of them.
+    """
+
+    _is_in_quotes = False
+
+    def peek(self, index: int = 0) -> str:
+        return self._as_meant(super().peek(index))
+
+    def prefix(self, length: int = 1) -> str:
+        return self._as_meant(super().prefix(length))
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        self._is_in_quotes = True
+        token = super().scan_flow_scalar(style)
+        self._is_in_quotes = False
+        return token
+
+    def _as_meant(self, text: str) -> str:
+        return text if self._is_in_quotes or text.isascii() else with_plain_spaces(text)
 
     def construct_document(self, node: yaml.Node) -> Any:
         # An alias repeats its anchor, so a small file can describe a vast one.
@@ -41,7 +62,11 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that the loader would take for a number."""
+    """Quotes text that the loader would take for a number, or whose spaces it would change."""
+
+    def choose_scalar_style(self) -> str:
+        text = cast(yaml.ScalarEvent, self.event).value
+        return '"' if with_plain_spaces(text) != text else super().choose_scalar_style()
 
 
 # YAML 1.1 wants a dot and a signed exponent.

@@ -10,6 +10,7 @@ from typing import Literal
 
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import Database
+from rlhf_ray.typed_text import with_plain_spaces
 
 MAX_NAME_LENGTH = 80
 MAX_GUESTS = 10_000
@@ -29,8 +30,10 @@ OWNER, SHARED = Person("owner", "owner"), Person("shared", "shared")
 
 def invited(name: str) -> Person:
     name = _tidy(name)
-    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise UserError(f"A name is 1 to {MAX_NAME_LENGTH} printable characters: choose another.")
+    if not name.isprintable():
+        raise UserError(f"The name {name!r} holds a character that isn't printable: retype it.")
     if name in (OWNER.name, SHARED.name) or re.fullmatch(r"guest-\d+", name):
         raise UserError(f"The name {name!r} is kept for the page's own links: choose another.")
     return Person("invited", name)
@@ -93,7 +96,7 @@ class Access:
 
 
 def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
+    return unicodedata.normalize("NFC", with_plain_spaces(name).strip())
 
 
 def _hash(token: str) -> str:
