@@ -1,9 +1,12 @@
 """Commands for demonstration files."""
 
 import json
+import math
 from typing import Annotated
 
 import typer
+
+from rlhf_ray.errors import UserError
 
 app = typer.Typer(help="Look at and convert demonstrations.", no_args_is_help=True)
 
@@ -40,11 +43,27 @@ def convert(
         str | None,
         typer.Option(metavar="ID", help="Its time limit tells which `dones` are time-outs."),
     ] = None,
+    time_limit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="N|none",
+            help="The recording's own limit, if not the env's: `dones` there are time-outs.",
+        ),
+    ] = None,
 ) -> None:
     """Write demonstrations as RLlib JSON or as a Minari dataset."""
     from rlhf_ray.config import Config
     from rlhf_ray.datasets import demonstrations
     from rlhf_ray.envs.build import Env
 
-    episodes = demonstrations.convert(source, dest, Env(Config(env=env)) if env else None)
+    limits = [_time_limit(text) for text in time_limit or ()]
+    episodes = demonstrations.convert(source, dest, Env(Config(env=env)) if env else None, limits)
     print(f"Wrote {len(episodes):,} episodes ({sum(map(len, episodes)):,} steps) to {dest}.")
+
+
+def _time_limit(text: str) -> float:
+    if text.lower() == "none":
+        return math.inf
+    if text.isdecimal() and float(text) > 0:
+        return float(text)
+    raise UserError(f"--time-limit can't be {text!r}: give a number of steps above 0, or none.")

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rlhf_ray.datasets.assembly import Steps
+from rlhf_ray.datasets.formats import other_format
 from rlhf_ray.datasets.packed import unpack
+from rlhf_ray.datasets.steps import Steps
 
 REQUIRED = ("obs", "new_obs", "actions", "rewards")
 OPTIONAL = ("terminateds", "truncateds", "dones", "eps_id", "t", "reset_seed")
@@ -52,6 +53,8 @@ def _column(name: str, stored: Any) -> np.ndarray:
         raise ValueError(f"can't read the column {name}: {error}") from None
     if name == "eps_id" and values.ndim == 1:
         return values.astype(str) if values.dtype == object else values
+    if name in ("obs", "new_obs") and values.dtype.kind == "U":
+        raise ValueError(other_format(f"each row of {name} is text, or is compressed by itself"))
     if values.ndim == 0 or values.dtype.kind not in "biuf":
         raise ValueError(f"the column {name} must be a list of numbers, with a row for each step")
     if values.dtype.kind == "f" and not np.isfinite(values).all():

@@ -1,6 +1,7 @@
 """The demonstrations that a config names, and what is in them."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,12 @@ def load_demonstrations(config: Config, env: Env) -> list[Episode]:
     return read_episodes(config.demos, env.spaces, env.episode_limit)
 
 
-def convert(source: str, destination: str, env: Env | None) -> list[Episode]:
+def convert(
+    source: str, destination: str, env: Env | None, time_limits: Collection[float] = ()
+) -> list[Episode]:
     """Write any readable source as RLlib JSON or a Minari dataset. Nothing is overwritten.
 
-    `env` tells which `dones` are time-outs.
+    The recording's `time_limits`, or else the env's, tell which `dones` are time-outs.
     """
     path = Path(destination)
     is_minari = destination.startswith(MINARI_PREFIX)
@@ -37,13 +40,17 @@ def convert(source: str, destination: str, env: Env | None) -> list[Episode]:
         raise UserError(
             f"Can't tell the format of {destination}: end it in .json, or give {MINARI_PREFIX}ID."
         )
-    if not is_minari and path.exists():
+    if "://" in destination:
+        raise UserError(f"Can't write to {destination}: give a local file, and copy it there.")
+    if not is_minari and os.path.lexists(path):
         raise UserError(f"{destination} exists already: choose another name.")
-    episodes = read_episodes(source, None, env.episode_limit if env else None)
+    env_limit = env.episode_limit if env else None
+    episodes = read_episodes(source, None, env_limit, recorded_limits=time_limits)
     if is_minari:
         write_minari(destination, episodes)
         return episodes
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_episodes(path, episodes, None)
     except OSError as error:
         raise UserError(f"Can't write {destination}: {error.strerror}.") from None

@@ -5,42 +5,76 @@ import gzip
 import io
 import os
 import secrets
-import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fsspec.core import OpenFile
 from pydantic_core import from_json
 
 from rlhf_ray.datasets.columns import episode_record
+from rlhf_ray.datasets.files import READ_ERRORS, DataFile
+from rlhf_ray.datasets.formats import other_format
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
-from rlhf_ray.errors import UserError
+from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.run_folder import write_atomically
 
 MAX_LINE_BYTES = 2**28
 _VALUES_PER_LINE = 2**22  # when writing
+_BATCH_TYPES = ("SampleBatch", "MultiAgentBatch")
 
 
-def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
+def parts(entry: DataFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
+    lines = _lines(entry)
+    opening = list(islice(lines, 2))
+    if opening:
+        yield opening[0][0], partial(_parse_first, [line for _, line in opening])
+    for where, line in chain(opening[1:], lines):
+        yield where, partial(_parse, line)
+
+
+def _lines(entry: DataFile) -> Iterator[tuple[str, bytes]]:
     number = 0
     try:
-        with entry as raw:
+        with entry.open() as raw:
             file = io.BufferedReader(raw, 2**20)  # the default buffer is shorter than a line
             while line := file.readline(MAX_LINE_BYTES + 1):
                 number += 1
-                where = f"{entry.path}, line {number}"
-                if len(line) > MAX_LINE_BYTES:
+                where, is_cut = f"{entry.path}, line {number}", len(line) > MAX_LINE_BYTES
+                line = line.removeprefix(codecs.BOM_UTF8).strip()
+                if is_cut and line.startswith(b'{"'):
                     raise UserError(
                         f"{where} is over {MAX_LINE_BYTES:,} bytes: write smaller batches."
                     )
-                if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                    yield where, partial(_parse, line)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"Can't read {entry.path}, line {number + 1}: {error}.") from None
+                if line:
+                    yield where, line
+    except READ_ERRORS as error:
+        raise UserError(f"Can't read {entry.path}, line {number + 1}: {one_line(error)}.") from None
+
+
+def _parse_first(opening: list[bytes]) -> dict[str, Any]:
+    try:
+        return _parse(opening[0])
+    except ValueError:
+        if _is_rllib_json(opening):
+            raise
+        raise ValueError(other_format()) from None
+
+
+def _is_rllib_json(opening: list[bytes]) -> bool:
+    """By a file's first two lines, of which one may be damaged."""
+    if opening[0] == b"{" or not opening[0].startswith(b"{"):
+        return False
+    for line in opening:
+        with suppress(ValueError):
+            record = from_json(line, allow_partial=len(opening) == 1 and not line.endswith(b"}"))
+            if isinstance(record, dict) and record.get("type") in _BATCH_TYPES:
+                return True
+    return False
 
 
 def _parse(line: bytes) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgpack
 import numpy as np
-from fsspec.core import OpenFile
 
 from rlhf_ray.datasets.columns import OPTIONAL, REQUIRED, episode_record
+from rlhf_ray.datasets.files import READ_ERRORS, DataFile
+from rlhf_ray.datasets.formats import other_format
 from rlhf_ray.datasets.packed import MAX_COLUMN_BYTES, unpack
 from rlhf_ray.errors import UserError, one_line
 
@@ -16,13 +17,13 @@ _EPISODE_COLUMN = "item"
 _ROWS_AT_ONCE = 4_096
 
 
-def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
+def parts(entry: DataFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     row = 1
     try:
-        with entry as stream:
+        with entry.open() as stream:
             file = pq.ParquetFile(stream)
             groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))
             if any(group.total_byte_size > MAX_COLUMN_BYTES for group in groups):
@@ -32,6 +33,9 @@ def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]
                 )
             known = (*REQUIRED, *OPTIONAL, "agent_id", _EPISODE_COLUMN)
             names = [name for name in file.schema_arrow.names if name in known]
+            if not {"obs", _EPISODE_COLUMN} & set(names):
+                difference = "its columns aren't RLlib's"
+                raise UserError(f"{entry.path}: {other_format(difference)}.")
             for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names):
                 if _EPISODE_COLUMN in names:
                     for offset, packed in enumerate(_plain(batch[_EPISODE_COLUMN])):
@@ -40,7 +44,7 @@ def parts(entry: OpenFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]
                     where = f"{entry.path}, rows {row} to {row + len(batch) - 1}"
                     yield where, partial(_steps, {name: _plain(batch[name]) for name in names})
                 row += len(batch)
-    except (OSError, pa.ArrowException, ValueError) as error:
+    except (*READ_ERRORS, pa.ArrowException, ValueError) as error:
         raise UserError(f"Can't read {entry.path}, row {row}: {one_line(error)}") from None
 
 
