@@ -55,10 +55,10 @@ def tune(
 
 def report(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, or one search.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file.")] = Path("report.html"),
+    out: Annotated[Path | None, option("FILE", "The HTML file. Default: report.html.")] = None,
 ) -> None:
     """Compare runs in one HTML file, with the figures as CSV beside it."""
     from rlhf_ray.report.page import write_report
 
-    write_report(runs, out)
-    print(f"Report:  {out}\nFigures: {out.with_suffix('.csv')}")
+    written = write_report(runs, out)
+    print(f"Report:  {written.html}\nFigures: {written.csv}")

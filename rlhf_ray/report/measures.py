@@ -52,7 +52,17 @@ class Record:
 
     @property
     def steps_to_solve(self) -> float:
-        return self.summary["steps_to_solve"] or math.inf
+        steps = self.summary["steps_to_solve"]
+        return math.inf if steps is None else steps
+
+    @property
+    def is_finished(self) -> bool:
+        return self.summary["finished"]
+
+    @property
+    def steps_watched(self) -> int:
+        """How far the run got. It says nothing of what later steps would have reached."""
+        return min(self.summary["env_steps"], self.config.steps)
 
     @property
     def area(self) -> float:
@@ -81,7 +91,7 @@ class Record:
             "steps_to_solve": self.steps_to_solve,
             "training_steps_to_0": _first_reaching(self.training, 0),
             "training_steps_to_threshold": _first_reaching(self.training, threshold),
-            "final_return": math.nan if score is None else score,
+            "final_return": score if self.is_finished and score is not None else math.nan,
             "queries_answered": self.summary["queries_answered"],
             "labeller_minutes": self.summary["labeller_seconds"] / 60,
             "env_steps": self.summary["env_steps"],

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import resources
@@ -19,8 +20,10 @@ from rlhf_ray.feedback.export import inert
 from rlhf_ray.mirror import readable
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.measures import Record
-from rlhf_ray.report.tables import Methods, Table
-from rlhf_ray.run_folder import SEARCH_RESULTS, Run, check_version, write_atomically
+from rlhf_ray.report.methods import Methods, group_by_settings
+from rlhf_ray.report.outputs import Outputs
+from rlhf_ray.report.tables import Table
+from rlhf_ray.run_folder import SEARCH_RESULTS, Run, check_version
 
 SEARCH_FORMAT_VERSION = 1
 _MOST_CANDIDATES_SHOWN = 6
@@ -28,34 +31,35 @@ _MOST_METHODS = 40
 
 
 def write_report(
-    locations: Sequence["str | os.PathLike[str]"], out: "str | os.PathLike[str]"
-) -> None:
+    locations: Sequence["str | os.PathLike[str]"], out: "str | os.PathLike[str] | None" = None
+) -> Outputs:
     """`locations` are runs or one search, as folders or mirrors. The CSV goes beside `out`."""
-    out = Path(out)
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"A report is HTML: give {out} a name that ends in .html.")
+    outputs, repeats = Outputs.at(out), ""
     with ExitStack() as stack:
-        folders = [Run.open(stack.enter_context(readable(each))).path for each in locations]
-        searches = [folder for folder in folders if (folder / SEARCH_RESULTS).exists()]
-        if searches and len(folders) > 1:
+        given = {Run.open(stack.enter_context(readable(each))).path: each for each in locations}
+        searches = [folder for folder in given if (folder / SEARCH_RESULTS).exists()]
+        if searches and len(given) > 1:
             raise UserError(f"{searches[0]} is a search: report it on its own.")
         search = read_search(searches[0]) if searches else None
         if search:
             methods = search_methods(searches[0], search)
         else:
-            distinct = {folder.resolve(): folder for folder in folders}.values()
-            methods = tables.group_by_settings([Record.read(folder) for folder in distinct])
+            methods = group_by_settings([Record.read(folder) for folder in given])
+            counted = {record.path for records in methods.values() for record in records}
+            if left_out := [os.fspath(given[folder]) for folder in given if folder not in counted]:
+                repeats = (
+                    "Left out, as each repeats the settings and seed of a run that is counted: "
+                    f"{', '.join(left_out)}."
+                )
+                print(repeats, file=sys.stderr)
         if len(methods) > _MOST_METHODS:
             raise UserError(
                 f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: "
                 "give fewer."
             )
-        html = _render(methods, search)
-    try:
-        write_atomically(out, html.encode())
-        write_atomically(out.with_suffix(".csv"), _figures_csv(methods).encode("utf-8-sig"))
-    except OSError as error:
-        raise UserError(f"Can't write {out}: {error.strerror}.") from None
+        html = _render(methods, search, repeats)
+    outputs.write(html, _figures_csv(methods))
+    return outputs
 
 
 def read_search(folder: Path) -> dict[str, Any]:
@@ -75,7 +79,7 @@ def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[Recor
     return methods
 
 
-def _render(methods: Methods, search: dict[str, Any] | None) -> str:
+def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> str:
     makers = (
         tables.results_table,
         tables.steps_table,
@@ -86,6 +90,7 @@ def _render(methods: Methods, search: dict[str, Any] | None) -> str:
         "envs": sorted({record.config.env for records in methods.values() for record in records}),
         "curves": _embedded(plots.learning_curves(methods), "image/png"),
         "tables": [table for make in makers if (table := make(methods)).rows],
+        "repeats": repeats,
         "is_confirmation": bool(search and search["confirmation"]),
     }
     if search:

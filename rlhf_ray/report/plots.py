@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rlhf_ray.report.measures import Record
+from rlhf_ray.report.methods import Methods
 from rlhf_ray.report.statistics import mean_band
-from rlhf_ray.report.tables import Methods
 
 _POINTS = 200
 
@@ -61,11 +61,16 @@ def _draw_method(
     axes: Axes, name: str, records: Sequence[Record], colour: str, label: str | None, row: int
 ) -> None:
     curves = [record.series(name) if "/" in name else getattr(record, name) for record in records]
+    # A finished run keeps its last value. Where an unfinished one will go isn't known.
+    ends = [
+        None if r.is_finished else np.nan for r, c in zip(records, curves, strict=True) if len(c[0])
+    ]
     curves = [curve for curve in curves if len(curve[0])]
     if not curves:
         return
     grid = np.linspace(min(c[0][0] for c in curves), max(c[0][-1] for c in curves), _POINTS)
-    mean, low, high = mean_band(np.array([np.interp(grid, *curve) for curve in curves]))
+    values = [np.interp(grid, x, y, right=end) for (x, y), end in zip(curves, ends, strict=True)]
+    mean, low, high = mean_band(np.array(values))
     axes.plot(grid, mean, color=colour, label=label, marker="o" if grid[0] == grid[-1] else "")
     axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
     marks = max((record.series("feedback/intervention")[0] for record in records), key=len)

@@ -2,19 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from rlhf_ray.report.measures import Record
-from rlhf_ray.report.statistics import Comparison, Estimate, compare, summarise
-
-Methods = Mapping[str, Sequence[Record]]
-
-# Runs that differ only in these are the same method.
-_INCIDENTAL = {"seed", "out", "device", "num_env_runners", "checkpoint_seconds", "instructions"}
+from rlhf_ray.report.methods import Methods
+from rlhf_ray.report.statistics import (
+    Bounds,
+    Comparison,
+    Estimate,
+    compare,
+    compare_sooner,
+    ratio,
+    summarise,
+    summarise_bounds,
+)
 
 
 @dataclass(frozen=True)
@@ -29,50 +34,62 @@ class Table:
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def group_by_settings(records: Sequence[Record]) -> dict[str, list[Record]]:
-    """Each method is named by the settings in which the methods differ."""
-    settings = [record.config.model_dump(mode="json", exclude=_INCIDENTAL) for record in records]
-    varying = [name for name in settings[0] if any(s[name] != settings[0][name] for s in settings)]
-    methods = defaultdict(list)
-    for record, values in zip(records, settings, strict=True):
-        methods[", ".join(f"{k}={values[k]}" for k in varying) or record.config.env].append(record)
-    return dict(methods)
-
-
 def spelled(estimate: Estimate, form: str = ",.0f") -> str:
-    value = format(estimate.value, form)
-    if estimate.low == estimate.high:
+    value, at_most = format(estimate.value, form), format(estimate.at_most, form)
+    if value != at_most:
+        if math.isinf(estimate.at_most):
+            return f"over {value}" if estimate.value else "unknown"
+        return f"between {value} and {at_most}" if estimate.value else f"at most {at_most}"
+    low, high = format(estimate.low, form), format(estimate.high, form)
+    if low == high:
         return value
-    return f"{value} ({estimate.low:{form}} to {estimate.high:{form}})"
+    return f"{value} ({low} or more)" if math.isinf(estimate.high) else f"{value} ({low} to {high})"
 
 
 def _values(records: Sequence[Record], figure: str) -> np.ndarray:
-    return np.array([record.figures()[figure] for record in records])
+    return np.array([record.figures()[figure] for record in records], float)
 
 
-def _censored(records: Sequence[Record], figure: str) -> np.ndarray:
-    """A run that never got there counts at its budget, or just past it, so that it ranks last."""
-    budgets = np.array([record.config.steps for record in records])
-    return np.minimum(_values(records, figure), budgets + 1e-3)
+def _steps(records: Sequence[Record], figure: str) -> Bounds:
+    """A run that never got there would have taken more steps than it had, perhaps for ever."""
+    steps, watched = _values(records, figure), [record.steps_watched for record in records]
+    return Bounds(np.where(np.isinf(steps), watched, steps), steps)
+
+
+def _final_returns(records: Sequence[Record]) -> Bounds:
+    """An unfinished run's may be anything."""
+    scores = _values(records, "final_return")
+    return Bounds(np.nan_to_num(scores, nan=-math.inf), np.nan_to_num(scores, nan=math.inf))
 
 
 def _steps_cell(records: Sequence[Record], figure: str) -> str:
-    reached = int(np.isfinite(_values(records, figure)).sum())
+    steps = _steps(records, figure)
+    reached = int(np.isfinite(steps.most).sum())
     if not reached:
-        return "not reached"
-    text = spelled(summarise(_censored(records, figure)))
+        watched = dict.fromkeys(f"{each:,.0f}" for each in (steps.least.min(), steps.least.max()))
+        return f"not reached in {' to '.join(watched)}"
+    text = spelled(summarise_bounds(steps))
     return text if reached == len(records) else f"{text}; {reached} of {len(records)} reached it"
+
+
+def _final_return_cell(records: Sequence[Record]) -> str:
+    scores = [score for score in _values(records, "final_return") if not math.isnan(score)]
+    if not scores:
+        return "unfinished"
+    text = spelled(summarise(scores), ",.1f")
+    return (
+        text if len(scores) == len(records) else f"{text}; {len(scores)} of {len(records)} finished"
+    )
 
 
 def results_table(methods: Methods) -> Table:
     rows = []
     for name, records in methods.items():
-        scores = [score for score in _values(records, "final_return") if not math.isnan(score)]
         rows.append(
             [
                 name,
                 str(len(records)),
-                spelled(summarise(scores), ",.1f") if scores else "unfinished",
+                _final_return_cell(records),
                 f"{_values(records, 'queries_answered').mean():.1f}",
                 f"{_values(records, 'labeller_minutes').mean():.1f}",
                 f"{_values(records, 'wall_seconds').mean():,.0f}",
@@ -98,7 +115,8 @@ def steps_table(methods: Methods) -> Table:
     }
     rows = [[name, *(_steps_cell(rs, f) for f in columns.values())] for name, rs in methods.items()]
     note = (
-        "Interquartile means with 95% intervals. A run that never got there counts at its budget. "
+        "Interquartile means with 95% intervals. A run that stopped before it got there shows only "
+        "that it needed more steps than it had: where that matters, the figure is a bound. "
         "The training return has exploration on and is smoothed by 0.97, so it is a harder line "
         "than the greedy return: don't compare one with the other."
     )
@@ -123,28 +141,28 @@ def comparison_table(methods: Methods) -> Table:
     rows = []
     for (name_a, a), (name_b, b) in combinations(methods.items(), 2):
         if any(math.isfinite(record.steps_to_solve) for record in (*a, *b)):
-            steps_a, steps_b = _censored(a, "steps_to_solve"), _censored(b, "steps_to_solve")
-            result = compare(-steps_a, -steps_b)
-            rows.append(
-                _comparison_row(
-                    name_a, name_b, "steps to solve", result, spelled(result.ratio, ".2f")
-                )
-            )
-        scores_a, scores_b = (v[~np.isnan(v)] for v in (_values(x, "final_return") for x in (a, b)))
-        if len(scores_a) and len(scores_b):
-            rows.append(
-                _comparison_row(name_a, name_b, "final return", compare(scores_a, scores_b), "")
-            )
+            steps = _steps(a, "steps_to_solve"), _steps(b, "steps_to_solve")
+            result, share = compare_sooner(*steps), spelled(ratio(*steps), ".2f")
+            rows.append(_comparison_row(name_a, name_b, "steps to solve", result, share))
+        if all(any(record.is_finished for record in records) for records in (a, b)):
+            result = compare(_final_returns(a), _final_returns(b))
+            rows.append(_comparison_row(name_a, name_b, "final return", result, ""))
     header = ["A", "B", "Measure", "Chance that A is better", "A / B", "Verdict"]
     note = (
         "The chance is the probability of improvement: that a run of A beats a run of B. A verdict "
-        "needs its interval clear of 0.5, and a Mann-Whitney test at 5%."
+        "needs its interval clear of 0.5, and a Mann-Whitney test at 5%, however the runs that "
+        "stopped early would have ended. Runs that were still unsolved when all had stopped tie."
     )
     return Table("Comparisons", note, header, rows)
 
 
-def _comparison_row(a: str, b: str, measure: str, result: Comparison, ratio: str) -> list[str]:
-    verdict = "these seeds can't tell them apart"
+def _comparison_row(a: str, b: str, measure: str, result: Comparison, share: str) -> list[str]:
+    chance = result.chance_higher
     if result.is_clear:
-        verdict = f"{a if result.chance_higher.value > 0.5 else b} is better"
-    return [a, b, measure, spelled(result.chance_higher, ".2f"), ratio, verdict]
+        verdict = f"{a if chance.value > 0.5 else b} is better"
+    elif chance.value == chance.at_most:
+        verdict = "these seeds can't tell them apart"
+    else:
+        verdict = "these seeds can't tell them apart, and some runs stopped too soon to compare"
+    is_open = (chance.value, chance.at_most) == (0, 1)
+    return [a, b, measure, "unknown" if is_open else spelled(chance, ".2f"), share, verdict]

@@ -10,15 +10,26 @@ from scipy.stats import trim_mean
 import rlhf_ray
 from rlhf_ray import Run
 from rlhf_ray.report.measures import Record
-from rlhf_ray.report.statistics import compare, summarise
+from rlhf_ray.report.statistics import Bounds, compare, mean_band, ratio, summarise
 from tests.browser import launch_browser, new_page
 from tests.support import small
 
 
-def made_up_run(path, solved_at, **settings):
-    run = Run.create(small(steps=10_000, **settings), path)
-    facts = {"env_steps": 4_000, "queries_answered": 3, "labeller_seconds": 90, "wall_seconds": 5}
-    run.save_summary(facts | {"steps_to_solve": solved_at, "reward_threshold": 200, "score": 210})
+def made_up_run(path, solved_at, *, steps=10_000, stopped_at=None, score=210, **settings):
+    """With `stopped_at`, it is unfinished."""
+    run = Run.create(small(steps=steps, **settings), path)
+    run.save_summary(
+        {
+            "finished": stopped_at is None,
+            "env_steps": stopped_at or solved_at or steps,
+            "queries_answered": 3,
+            "labeller_seconds": 90,
+            "wall_seconds": 5,
+            "steps_to_solve": solved_at,
+            "reward_threshold": 200,
+            "score": score,
+        }
+    )
     rows = [
         {"env_steps": 0, "offline/return_before": -100, "offline/return_after": -40},
         {"env_steps": 1_000, "eval/return": -20, "train/return": -100},
@@ -50,12 +61,22 @@ def test_the_interquartile_mean_and_its_interval():
     assert 85 <= sum(each.low < 0 < each.high for each in intervals) <= 99
 
 
+def known(values):
+    return Bounds(np.array(values, float), np.array(values, float))
+
+
 def test_probability_of_improvement():
-    assert compare([1, 3], [2, 3]).chance_higher.value == (0 + 0 + 1 + 0.5) / 4
-    assert not compare([5, 6, 7], [1, 2, 3]).is_clear  # three seeds can't show it
-    result = compare(range(20, 30), range(10, 20))
-    assert result.is_clear
-    assert 1 < result.ratio.low < result.ratio.value == pytest.approx(24.5 / 14.5)
+    assert compare(known([1, 3]), known([2, 3])).chance_higher.value == (0 + 0 + 1 + 0.5) / 4
+    assert not compare(known([5, 6, 7]), known([1, 2, 3])).is_clear  # three seeds can't show it
+    higher, lower = known(range(20, 30)), known(range(10, 20))
+    assert compare(higher, lower).is_clear
+    assert compare(lower, higher).is_clear
+    assert 1 < ratio(higher, lower).low < ratio(higher, lower).value == pytest.approx(24.5 / 14.5)
+
+
+def test_a_mean_curve_counts_each_run_only_where_it_is_known():
+    mean, low, high = mean_band(np.array([[0, np.nan], [10, 20], [20, 40]]))
+    assert (mean.tolist(), low[1], high[1]) == ([10, 30], 20, 40)
 
 
 def test_methods_are_compared_and_users_text_stays_text(tmp_path):
