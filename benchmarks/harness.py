@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from rlhf_ray import Config, Run
+from rlhf_ray.capacity import Capacity
 from rlhf_ray.cluster import ray_session
 from rlhf_ray.config_file import format_settings
-from rlhf_ray.hardware import capacity, cpu_count
+from rlhf_ray.hardware import cpu_count
 from rlhf_ray.report.measures import Record
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -97,7 +98,7 @@ def run_all(rows: Mapping[str, tuple[Mapping[str, Any], Sequence[int]]]) -> dict
     }
     if jobs:
         with ray_session(cpu_count()):
-            gpus = math.floor(100 * capacity("GPU") / cpu_count()) / 100
+            gpus = math.floor(100 * Capacity.now().gpus / cpu_count()) / 100
             train = ray.remote(num_gpus=gpus, max_calls=0)(_train)
             ray.get([train.remote(*job, folder) for folder, job in jobs.items()])
     return {name: [Record.read(folder) for folder in each] for name, each in folders.items()}

@@ -1,4 +1,4 @@
-"""The cores and GPUs that there are, and how many a run takes."""
+"""This machine's cores and GPUs, and how many a run takes."""
 
 import os
 
@@ -24,15 +24,6 @@ def default_runner_count() -> int:
 def cpus_needed(config: Config) -> int:
     """Enough for every runner and learner asked for to start, even if they must share cores."""
     return max(cpu_count(), (config.num_env_runners or 0) + config.num_learners)
-
-
-def capacity(resource: str) -> float:
-    """How much of it the cluster has, or can scale up to."""
-    import ray
-    from ray._private.state import state
-
-    most = state.get_max_resources_from_cluster_config() or {}
-    return max(ray.cluster_resources().get(resource, 0), most.get(resource, 0))
 
 
 def has_local_gpu() -> bool:

@@ -90,14 +90,21 @@ class RLHFDQN(Algorithm):
             super().setup(config)
         # By value, so that restarting a runner depends on nothing in the object store.
         self.env_runner_group._remote_config_obj_ref = self.config
-        self.env_runner_group.add_workers(self.config.num_env_runners)
-        self._runners = RunnerPool(self.env_runner_group, self.settings.runner_timeout)
+        self._runners = RunnerPool(
+            self.env_runner_group, self.config.num_env_runners, self.settings.runner_timeout
+        )
         self._architecture = Architecture.of(self.settings, config.spaces)
         self._threads = self._fitting_thread_count()
         self.loop = self._new_loop()
         with self._own_threads():
             self.loop.begin(self._demonstrations)
         self._demonstrations = ()
+
+    def cleanup(self) -> None:
+        try:
+            self._runners.close()
+        finally:
+            super().cleanup()
 
     def _new_loop(self) -> Loop:
         learners = Learners(self.learner_group)

@@ -1,24 +1,28 @@
 """The run's settings as an RLlib AlgorithmConfig."""
 
-import math
 import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from ray.exceptions import RayTaskError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from rlhf_ray.capacity import Capacity, Demand, can_ever_place, counted
 from rlhf_ray.config import Config
 from rlhf_ray.dqn.network import Architecture
 from rlhf_ray.envs.build import Env, EnvSource, find_env
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.errors import UserError
-from rlhf_ray.hardware import NO_GPU, capacity, default_runner_count, has_local_gpu
+from rlhf_ray.errors import UserError, one_line
+from rlhf_ray.hardware import NO_GPU, default_runner_count, has_local_gpu
 from rlhf_ray.training.learner import DQNLearner
 from rlhf_ray.training.module import QModule
 from rlhf_ray.training.runner import DQNEnvRunner
+from rlhf_ray.waiting import waiting_for
 
 # Settings that RLlib's own builder methods set, and their attributes there.
 _RLLIB_NAMES = {
@@ -93,13 +97,13 @@ class RLHFDQNConfig(AlgorithmConfig):
             setattr(self, attribute, getattr(self.settings, name))
 
     def fit_to_cluster(self) -> None:
-        """Ask for GPUs if there are any. Ray would wait for ever for what it can't provide."""
+        """Ask for GPUs if any can be had. Ray would wait for ever for what it can't provide."""
         settings = self.settings
         share = self.num_gpus_per_learner or settings.gpus_per_learner
         if settings.device == "cpu":
             has_gpus = False
         elif settings.num_learners:
-            has_gpus = capacity("GPU") >= math.ceil(settings.num_learners / (1 // share))
+            has_gpus = can_ever_place(Demand(0, settings.num_learners, share))
         else:
             has_gpus = has_local_gpu()
         if (
@@ -113,13 +117,47 @@ class RLHFDQNConfig(AlgorithmConfig):
             )
             raise UserError(several if settings.num_learners > 1 else NO_GPU)
         self.num_gpus_per_learner = share if has_gpus else 0
-        cpus = self.num_env_runners + (0 if has_gpus else settings.num_learners)
-        if cpus > capacity("CPU"):
+        learners = self.learner_demand()
+        demand = replace(learners, cpus=learners.cpus + self.num_env_runners)
+        if not can_ever_place(demand):
             raise UserError(
-                f"These runners and learners need {cpus} CPUs, and the cluster has "
-                f"{capacity('CPU'):g}: "
+                f"These runners and learners need {demand}, and {Capacity.at_most()}: "
                 "lower --num-env-runners or --num-learners."
             )
+
+    def learner_demand(self) -> Demand:
+        """RLlib reserves a CPU for a learner process only if it has no GPU."""
+        if self.num_gpus_per_learner:
+            return Demand(0, self.num_learners, self.num_gpus_per_learner)
+        return Demand(self.num_learners)
+
+    def build_learner_group(self, **kwargs: Any) -> Any:
+        with self._waiting_for_learners():
+            try:
+                return super().build_learner_group(**kwargs)
+            except RayTaskError as error:
+                if not self.num_gpus_per_learner:
+                    raise
+                raise UserError(
+                    f"A learner couldn't start on its GPU ({one_line(error.cause)}): "
+                    "check its node's driver and torch, or set device=cpu."
+                ) from error
+
+    def _waiting_for_learners(self) -> AbstractContextManager[None]:
+        """Nothing can go on without them, so RLlib waits for their nodes without limit."""
+        demand = self.learner_demand()
+        if not self.num_learners:
+            return nullcontext()
+        if not can_ever_place(demand):  # their node was lost, and nothing replaces it
+            raise UserError(
+                f"The learners need {demand}, and {Capacity.at_most()}: "
+                "add a node or lower --num-learners, then resume the run."
+            )
+        return waiting_for(
+            demand,
+            counted(self.num_learners, "learner"),
+            "Stopped. To go on, `rlhf-ray resume` the run's folder.",
+        )
 
     def _validate_new_api_stack_settings(self) -> None:
         """RLlib checks settings that aren't used here, and announces the stack each time."""

@@ -36,10 +36,14 @@ class Learners:
         return self._call(methodcaller(method, *arguments), [learner])[0]
 
     def add_online(self, segments: Sequence[Segment], online_steps: int) -> None:
-        """Each env's steps always go to the same learner, so that its episodes stay whole."""
+        """An episode's steps all go to the same learner, so that it stays whole."""
         shards: list[list[Segment]] = [[] for _ in self._online_sizes]
         known = self._shard_of_stream
+        # As when the driver samples alone. No learner can update until each has steps.
+        are_envs_few = len(known.keys() | {each.stream for each in segments}) < len(shards)
         for segment in segments:
+            if are_envs_few and segment.start == 0 and segment.stream in known:
+                known[segment.stream] = (known[segment.stream] + 1) % len(shards)
             shards[known.setdefault(segment.stream, len(known) % len(shards))].append(segment)
         for learner, shard in enumerate(shards):
             self._online_sizes[learner] = self.one(

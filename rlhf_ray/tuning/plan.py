@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
+from rlhf_ray.capacity import PARTS_OF_A_GPU, Capacity, Demand
 from rlhf_ray.config import Config
 from rlhf_ray.errors import UserError
-from rlhf_ray.hardware import NO_GPU, capacity
+from rlhf_ray.hardware import NO_GPU
 from rlhf_ray.tuning.spec import Spec
 
 # For a rough estimate: a quick env and a small network on one core.
@@ -21,47 +22,56 @@ _SECONDS_PER_RUN = 2
 
 @dataclass(frozen=True)
 class Plan:
-    bundles: list[dict[str, float]]  # what one trial reserves
+    trial: Demand
     at_once: int
 
     @classmethod
-    def fit(cls, configs: Sequence[Config]) -> "Plan":
+    def fit(cls, configs: Sequence[Config], capacity: Capacity) -> "Plan":
         """Trials share GPUs evenly, unless `gpus_per_learner` says how."""
         runners = max(config.num_env_runners or 0 for config in configs)
         if any(config.num_learners for config in configs):
             raise UserError(
                 "A search gives each trial one learner, inside the trial: leave num_learners at 0."
             )
-        cpus, gpus = int(capacity("CPU")), int(capacity("GPU"))
-        if 1 + runners > cpus:
-            raise UserError(
-                f"Each trial needs {1 + runners} CPUs, and there are {cpus}: "
-                "lower --num-env-runners."
-            )
-        at_once, main = cpus // (1 + runners), {"CPU": 1.0}
-        if gpus and any(config.device != "cpu" for config in configs):
+        trial = Demand(1 + runners)
+        if capacity.gpus and any(config.device != "cpu" for config in configs):
+            trial = replace(trial, gpu_users=1, gpu_users_have_cpus=True)
             stated = [
                 c.gpus_per_learner for c in configs if "gpus_per_learner" in c.model_fields_set
             ]
-            main["GPU"] = max(stated, default=math.floor(1e4 / math.ceil(at_once / gpus)) / 1e4)
-            at_once = min(at_once, gpus * int(1 / main["GPU"]))
+            trial = replace(trial, gpu_share=max(stated, default=_even_share(trial, capacity)))
         elif any(config.device == "cuda" for config in configs):
             raise UserError(NO_GPU)
-        return cls([main, *[{"CPU": 1.0}] * runners], at_once)
+        if not (at_once := capacity.copies(trial)):
+            raise UserError(f"Each trial needs {trial}, and {capacity}: lower --num-env-runners.")
+        return cls(trial, at_once)
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """What one trial reserves: for itself, then for each runner."""
+        gpu = {"GPU": self.trial.gpu_share} if self.trial.gpu_users else {}
+        return [{"CPU": 1.0} | gpu, *[{"CPU": 1.0}] * (self.trial.cpus - 1)]
 
     def describe(self, spec: Spec, configs: Sequence[Config]) -> str:
         runs = spec.candidate_count * spec.seeds + 2 * spec.confirm_seeds
         labels = runs * np.mean([sum(c.query_counts()) + c.last_query_count() for c in configs])
-        minutes = runs * np.mean([_rough_seconds(c) for c in configs]) / self.at_once / 60
+        at_once = min(self.at_once, runs)
+        minutes = runs * np.mean([_rough_seconds(c) for c in configs]) / at_once / 60
         teachers = ", ".join(sorted({config.teacher for config in configs}))
         return (
             f"Trials: {spec.candidate_count:,} candidates on {spec.seeds} seeds, then the winner "
             f"and the default on {spec.confirm_seeds} more: "
-            f"at most {runs:,} runs, {self.at_once} at a time.\n"
+            f"at most {runs:,} runs, {at_once} at a time.\n"
             f"Labels: at most about {labels:,.0f} ({teachers}).\n"
             f"Time:   roughly {math.ceil(minutes):,} min with a quick env if every run spends its "
             "budget, plus any waiting for people."
         )
+
+
+def _even_share(trial: Demand, capacity: Capacity) -> float:
+    """The share of a card that lets in as many trials as there are cores for."""
+    trials = capacity.copies(replace(trial, gpu_share=1 / PARTS_OF_A_GPU))
+    return PARTS_OF_A_GPU // max(1, math.ceil(trials / capacity.gpus)) / PARTS_OF_A_GPU
 
 
 def _rough_seconds(config: Config) -> float:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlhf_ray import preflight
+from rlhf_ray.capacity import Capacity
 from rlhf_ray.cluster import lasting_path, ray_session
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.config_file import format_settings, read_settings
@@ -19,7 +20,7 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 from rlhf_ray.evaluation import film_policy
 from rlhf_ray.feedback.store import Store
-from rlhf_ray.hardware import capacity, cpu_count
+from rlhf_ray.hardware import cpu_count
 from rlhf_ray.labeling.desk import open_desk
 from rlhf_ray.mirror import Mirror, mirrored
 from rlhf_ray.policy import load_policy
@@ -58,8 +59,13 @@ def tune(
         from rlhf_ray.tuning import trials
         from rlhf_ray.tuning.trial import Workplace
 
-        plan = Plan.fit(configs)
-        _check_storage(storage)
+        capacity = Capacity.at_most()
+        plan = Plan.fit(configs, capacity)
+        if capacity.can_have_several_nodes and not storage:
+            raise UserError(
+                "The cluster's nodes share no disk: "
+                "give the search a --storage URI that all can reach."
+            )
         search = _open_folder(folder, spec, configs[0], storage)
         stack.enter_context(search.lock())
         ledger = Ledger(folder, spec)
@@ -126,18 +132,6 @@ def _try_out(
             else:
                 loaded[config.env, config.demos] = load_demonstrations(config, env)
     return loaded, has_images
-
-
-def _check_storage(storage: str | None) -> None:
-    import ray
-
-    if not storage and (
-        sum(node["Alive"] for node in ray.nodes()) > 1
-        or capacity("CPU") > ray.cluster_resources().get("CPU", 0)
-    ):
-        raise UserError(
-            "The cluster's nodes share no disk: give the search a --storage URI that all can reach."
-        )
 
 
 def _open_folder(folder: Path, spec: Spec, config: Config, storage: str | None) -> Run:

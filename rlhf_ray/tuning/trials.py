@@ -21,8 +21,10 @@ from rlhf_ray.tuning.ledger import Ledger, run_name
 from rlhf_ray.tuning.plan import Plan
 from rlhf_ray.tuning.spec import Candidate
 from rlhf_ray.tuning.trial import Workplace, make_job, read_job, run_trial
+from rlhf_ray.waiting import waiting_for
 
 _SEEDS_BEFORE_PRUNING = 2
+_STOPPED = "Stopped. To go on, run the same command again."
 
 
 class _Scribe(tune.Callback):
@@ -150,7 +152,11 @@ def _fit(
             **location,
         ),
     )
-    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):  # Tune's own banners
+    with (
+        waiting_for(plan.trial, "each trial", _STOPPED),
+        Path(os.devnull).open("w") as nowhere,
+        redirect_stdout(nowhere),  # Tune's own banners
+    ):
         tuner.fit()
     if scribe.trials_ended < trials:  # Tune catches Ctrl-C, and returns
-        raise Interrupted("Stopped. To go on, run the same command again.")
+        raise Interrupted(_STOPPED)

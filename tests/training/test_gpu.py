@@ -4,6 +4,7 @@ import torch
 
 import rlhf_ray
 from rlhf_ray import RLHFDQN, RLHFDQNConfig
+from rlhf_ray.capacity import Capacity
 from rlhf_ray.dqn.table import Segment
 from tests.support import algorithm_for, episode, learner_of, same_weights, small, train_until
 
@@ -93,7 +94,7 @@ def test_a_remote_learner_takes_its_share_of_the_gpu():
 def test_trials_share_the_card(tmp_path):
     from rlhf_ray.tuning.plan import Plan
 
-    plan = Plan.fit([small(device="auto")])
+    plan = Plan.fit([small(device="auto")], Capacity.at_most())
     assert (plan.at_once, plan.bundles[0]["GPU"]) == (8, 0.125)
     file = tmp_path / "search.yaml"
     file.write_text("search: {n_step: {grid: [1, 3]}}\nobjective: area\nseeds: 1\nconfirm_seeds: 0")

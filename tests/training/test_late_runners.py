@@ -1,0 +1,55 @@
+"""Runners that are late or never start, on a Ray that can't grow."""
+
+import os
+from types import SimpleNamespace
+
+import ray
+
+from rlhf_ray import RLHFDQNConfig, waiting
+from rlhf_ray.training.learners import Learners
+from rlhf_ray.training.runner import DQNEnvRunner
+from tests.support import algorithm_for, small, train_until, wait_for
+
+
+def test_a_runner_that_waits_for_another_job_s_cpus_is_not_hung(ray_cluster, monkeypatch, caplog):
+    other_job = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    try:
+        assert other_job.wait(120)
+        wait_for(lambda: not ray.available_resources().get("CPU"))
+        monkeypatch.setattr(waiting, "_RELEASE_SECONDS", 0)
+        with algorithm_for(small(num_env_runners=1, runner_timeout=0.01)) as algorithm:
+            assert train_until(algorithm)["num_env_steps_sampled_lifetime"] == 1_500
+    finally:
+        ray.util.remove_placement_group(other_job)
+    assert "Waiting for the cluster to provide 1 CPU for runners." in caplog.text
+    assert "silent" not in caplog.text
+
+
+def test_a_runner_that_cannot_start_says_why(ray_cluster, caplog):
+    class Broken(DQNEnvRunner):
+        def __init__(self, **kwargs):
+            if os.getpid() != driver:
+                raise ImportError("no simulator on this node")
+            super().__init__(**kwargs)
+
+    driver, config = os.getpid(), RLHFDQNConfig(small(num_env_runners=1))
+    algorithm = config.env_runners(env_runner_cls=Broken).build_algo()
+    try:
+        train_until(algorithm)
+    finally:
+        algorithm.stop()
+    said = "Runner 1 couldn't start (ImportError: no simulator on this node)"
+    assert caplog.text.count(said) == 1
+
+
+def test_a_lone_env_s_episodes_reach_every_learner_whole():
+    learners, received = Learners([None, None]), [[], []]
+
+    def add_online(method, shard, online_steps, learner):
+        received[learner] += [(segment.seed, segment.start) for segment in shard]
+        return len(received[learner])
+
+    learners.one = add_online
+    for seed, start in [(0, 0), (0, 5), (1, 0), (1, 5), (2, 0)]:
+        learners.add_online([SimpleNamespace(stream=0, seed=seed, start=start)], 0)
+    assert received == [[(0, 0), (0, 5), (2, 0)], [(1, 0), (1, 5)]]
