@@ -45,6 +45,8 @@ def train(
         config = preflight.resolve(config, env)
         preflight.check_labels(config, env)
         demonstrations = load_demonstrations(config, env)
+    with closing(Env(config, render=config.asks_people)) as env:
+        preflight.check_budget(config, env)
     with _ray_for(config, address):
         run = Run.create(config, out or unused_folder(lasting_path(Path("runs")), config.env))
         with run.lock():
@@ -69,19 +71,33 @@ def resume(
         raise UserError(f"{run.path} is a search: run its `rlhf-ray tune` command again.")
     with run.lock():
         config = run.config.replace(**changes)
-        taken = run.summary["env_steps"] if (run.path / "summary.json").exists() else 0
+        summary = run.summary if run.summary_path.exists() else {}
+        taken, asked = summary.get("env_steps", 0), _count_asked(run)
         if config.steps < min(taken, run.config.steps):
             raise UserError(
                 f"--steps is the whole run's budget, and it has taken {taken:,}: give more."
             )
-        preflight.check(config, page, address)
+        if "max_queries" in changes and config.query_budget < asked:
+            raise UserError(
+                f"--max-queries is the whole run's budget, and it has asked {asked:,}: give more."
+            )
+        preflight.check(config, page, address, is_new=False)
         demonstrations: Sequence[Episode] = ()
-        if not run.checkpoints():
-            with closing(Env(config)) as env:
+        with closing(Env(config, render=config.asks_people)) as env:
+            if "max_queries" in changes:
+                preflight.check_budget(config, env, taken, asked)
+            if run.checkpoints():
+                preflight.check_resumable(run, config, env)
+            else:
                 demonstrations = load_demonstrations(config, env)
         with _ray_for(config, address):
             _run(run, config, demonstrations, page, storage, started)
     return run
+
+
+def _count_asked(run: Run) -> int:
+    with closing(Store(run.feedback_path)) as store:
+        return sum(key.startswith("intervention-") for key in store.keys())
 
 
 def _ray_for(config: Config, address: str | None) -> AbstractContextManager[None]:
@@ -116,6 +132,7 @@ def _run(
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(run.feedback_path)))
         stack.enter_context(mirrored(run, storage))
+        run.save_config(config)  # the page reads it
         desk = stack.enter_context(open_desk(run, page)) if config.asks_people else None
         # Imported only now, so that mistakes are found without waiting for RLlib.
         from rlhf_ray.training.session import open_session

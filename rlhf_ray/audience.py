@@ -5,7 +5,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from rlhf_ray.errors import one_line
+from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.labeling.desk import Desk
 from rlhf_ray.run_folder import Run
 
@@ -43,7 +43,10 @@ class Audience:
         except Exception as error:  # the policy is safe, and many envs draw nothing
             print(f"No video: {one_line(error)}", file=sys.stderr)
         self._draw_reward()
-        write_report([self._run.path], self._run.path / "report.html")
+        try:
+            write_report([self._run.path], self._run.path / "report.html")
+        except UserError as error:
+            print(f"No report: {error}", file=sys.stderr)
 
     def _draw_reward(self) -> None:
         from rlhf_ray.report.learned_reward import draw_learned_reward

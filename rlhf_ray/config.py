@@ -53,7 +53,9 @@ class Config(Settings):
     wrappers: tuple[str | dict[str, dict[str, pydantic.JsonValue]], ...] = ()
     """Innermost first: a name in `gymnasium.wrappers` or `module:Class`, or that and arguments."""
     max_episode_steps: PositiveInt | None = None
-    """Cut episodes off here. Unset: the env's own limit, or 2,000 if it has none."""
+    """Cut episodes off here. Unset: the limit that the env or a wrapper declares."""
+    fallback_episode_steps: PositiveInt = 100_000
+    """Where nothing declares a limit, episodes are cut off here, with a warning."""
     reward_threshold: float | None = None
     """The mean return that counts as solved. Unset: the env's own, if it has one."""
     steps: NonNegativeInt = 200_000
@@ -89,7 +91,7 @@ class Config(Settings):
     teacher: str = "human"
     """Who ranks: `human`, a simulated teacher such as `oracle`, or `module:function`."""
     env_reward_weight: NonNegativeFloat = 1.0
-    """The weight of the env's reward in what the agent learns from."""
+    """The weight of the env's reward against the feedback's. At 1 they are of like size."""
     teacher_delay: NonNegativeFloat = 0
     """A simulated teacher answers each query this many rounds late on average, so out of order."""
     labels_from: Path | None = None
@@ -268,8 +270,13 @@ class Config(Settings):
         return self.env_reward_weight > 0
 
     @property
+    def total_reward_weight(self) -> float:
+        """Fitted scales divide by this, so that a large weight shrinks the feedback instead."""
+        return 1.0 if self.reward_scale else max(1.0, self.env_reward_weight)
+
+    @property
     def asks_people(self) -> bool:
-        return self.teacher == "human" and sum(self.query_counts()) + self.last_query_count() > 0
+        return self.teacher == "human" and self.query_budget > 0
 
     def with_defaults_from(self, preset: str | None) -> Self:
         """With that preset's values for the settings that weren't given."""
@@ -278,11 +285,13 @@ class Config(Settings):
     def with_fixed_schedule(self) -> Self:
         """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
         learns_reward = self.feedback == "reward-model"
-        first = 0 if learns_reward and self.demos else 1_024
+        gap = 1_024
+        if self.max_queries and self.steps <= 3 * gap:  # or some would never be asked
+            gap = max(1, self.steps // 4)
+        first = 0 if learns_reward and self.demos else gap
         first = first if self.first_intervention is None else self.first_intervention
         count = (12 if learns_reward else 3) if self.interventions is None else self.interventions
         growth = self.intervention_gap_growth or (1.1 if learns_reward else 1.0)
-        gap = 1_024
         if learns_reward:
             first = first if self.first_intervention is not None else min(first, self.steps // 4)
             gaps = sum(growth**i for i in range(count - 1)) or 1
@@ -320,22 +329,28 @@ class Config(Settings):
         left = max(0.0, 1 - online_steps / max(1, self.epsilon_decay_steps))
         return self.epsilon_end + (start - self.epsilon_end) * left
 
+    def schedule_in_budget(self) -> list[int]:
+        return [step for step in self.schedule() if step < self.steps]
+
     def query_counts(self) -> list[int]:
         """How many queries each intervention makes. The early ones get what doesn't divide."""
-        interventions = len(self.schedule())
-        budget = self._query_budget() - self.last_query_count()
+        interventions = len(self.schedule_in_budget())
+        budget = self.query_budget - self.last_query_count()
         return [len(range(i, budget, interventions)) for i in range(interventions)]
 
     def last_query_count(self) -> int:
         """How many queries are kept back to choose the policy, where no env reward can."""
         if self.feedback != "reward-model" or self.uses_env_reward:
             return 0
-        return min(2, (self._query_budget() + 7) // 10)
+        return min(2, (self.query_budget + 7) // 10)
 
-    def _query_budget(self) -> int:
+    @property
+    def query_budget(self) -> int:
+        if self.feedback == "none":
+            return 0
         if self.max_queries is not None:
             return self.max_queries
-        return 50 if self.feedback == "reward-model" else len(self.schedule())
+        return 50 if self.feedback == "reward-model" else len(self.schedule_in_budget())
 
     def clip_epsilons(self) -> list[float]:
         """An epsilon for each clip of a query, spread evenly over `query_epsilons`."""

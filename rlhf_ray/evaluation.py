@@ -10,11 +10,12 @@ import numpy as np
 from rlhf_ray.config import Config
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes, evaluation_seeds, standard_error
+from rlhf_ray.envs.probe import check_plays
 from rlhf_ray.envs.video import as_gif, play_and_film
 from rlhf_ray.errors import UserError
 from rlhf_ray.mirror import readable
 from rlhf_ray.policy import Policy, load_policy
-from rlhf_ray.run_folder import Run, write_atomically
+from rlhf_ray.run_folder import Run, write_output
 
 MAX_EPISODES = 1_000_000
 
@@ -34,10 +35,8 @@ def evaluate(
     with readable(run) as folder:
         config, policy = Run.open(folder).config.replace(seed=seed), load_policy(folder)
     with closing(Env(config)) as env:
-        if env.spaces.to_json() != policy.spaces.to_json():
-            raise UserError(
-                f"{config.env} no longer has the spaces that the policy was trained on."
-            )
+        policy.check_fits(env)
+        check_plays(env)
     if video:
         film_policy(policy, config, Path(video))
     with closing(EnvPool(lambda: Env(config))) as envs:
@@ -60,7 +59,4 @@ def film_policy(policy: Policy, config: Config, path: Path) -> None:
         raise UserError(f"Give the video {path} a name that ends in .mp4 or .gif.")
     with closing(Env(config, render=True)) as env:
         _, video = play_and_film(env, policy.choose, evaluation_seeds(config, "eval", 0, 1)[0])
-    try:
-        write_atomically(path, as_gif(video) if path.suffix.lower() == ".gif" else video)
-    except OSError as error:
-        raise UserError(f"Can't write {path}: {error.strerror}.") from None
+    write_output(path, as_gif(video) if path.suffix.lower() == ".gif" else video)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rlhf_ray.errors import UserError
 from rlhf_ray.policy import Policy
-from rlhf_ray.run_folder import write_atomically
+from rlhf_ray.run_folder import write_output
 
 
 def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, spaces.Space]]:
@@ -76,7 +76,4 @@ def export_onnx(policy: Policy, file: Path) -> None:
             verbose=False,
         )
     assert program is not None
-    try:
-        write_atomically(file, program.model_proto.SerializeToString())
-    except OSError as error:
-        raise UserError(f"Can't write {file}: {error.strerror}.") from None
+    write_output(file, program.model_proto.SerializeToString())

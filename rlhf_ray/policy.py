@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
@@ -14,6 +14,9 @@ from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
 from rlhf_ray.mirror import readable
 from rlhf_ray.run_folder import Run, check_version, write_atomically
+
+if TYPE_CHECKING:
+    from rlhf_ray.envs.build import Env
 
 FORMAT_VERSION = 1
 
@@ -40,6 +43,9 @@ class Policy:
     def choose(self, encoded_observation: np.ndarray) -> int:
         """The best action's number."""
         return self.network.greedy(encoded_observation[None])[0]
+
+    def check_fits(self, env: "Env") -> None:
+        env.spaces.check_unchanged(self.spaces.to_json(), env.name)
 
     def save(self, path: Path) -> None:
         description = {

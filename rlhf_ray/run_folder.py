@@ -1,8 +1,10 @@
 """Where a run keeps what, and how it is written safely."""
 
+import errno
 import json
 import os
 import re
+import shlex
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +19,16 @@ import filelock
 from rlhf_ray.config import Config
 from rlhf_ray.config_file import read_settings
 from rlhf_ray.errors import UserError
+from rlhf_ray.migrations import upgraded_settings
 
 FORMAT_VERSION = 1
 SEARCH_RESULTS = "search.json"  # the file that makes a folder a search
+_OWN_ENTRIES = {
+    *("run.json", "summary.json", "history.jsonl", "report.csv", SEARCH_RESULTS),
+    *("checkpoints", "trials"),
+}
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
+_DISK_ERRORS = (*_FULL_DISK, errno.EROFS, errno.EACCES, errno.EIO)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -33,6 +42,15 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write a file that the user named, and any folders on the way to it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}. Choose another path.") from None
 
 
 def check_version(found: object, supported: int, path: Path) -> None:
@@ -62,18 +80,19 @@ class Run:
             cls.check_unused(path)
             path.mkdir(parents=True, exist_ok=True)
             (path / "run.json").touch(exist_ok=False)  # of two racing processes, one fails here
+            identity = {"version": FORMAT_VERSION, "id": uuid.uuid4().hex}
+            try:
+                write_atomically(path / "run.json", json.dumps(identity).encode())
+                (run := cls(path)).save_config(config)
+            except OSError:
+                (path / "run.json").unlink()  # or the folder would count as used
+                raise
         except FileExistsError:
             raise _in_use(path) from None
         except OSError as error:
             raise UserError(
                 f"Can't create {path}: {error.strerror}. Choose another --out."
             ) from None
-        write_atomically(
-            path / "run.json",
-            json.dumps({"version": FORMAT_VERSION, "id": uuid.uuid4().hex}).encode(),
-        )
-        run = cls(path)
-        run.save_config(config)
         return run
 
     @classmethod
@@ -98,18 +117,22 @@ class Run:
 
     @property
     def config(self) -> Config:
-        return Config(**read_settings(self.path / "config.yaml"))
+        return Config(**upgraded_settings(read_settings(self.path / "config.yaml")))
 
     def save_config(self, config: Config) -> None:
         write_atomically(self.path / "config.yaml", config.to_yaml().encode())
 
     @property
+    def summary_path(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
     def summary(self) -> dict[str, Any]:
-        return json.loads((self.path / "summary.json").read_bytes())
+        return json.loads(self.summary_path.read_bytes())
 
     def save_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps({"version": FORMAT_VERSION} | summary, indent=2, allow_nan=False)
-        write_atomically(self.path / "summary.json", f"{text}\n".encode())
+        write_atomically(self.summary_path, f"{text}\n".encode())
 
     @property
     def feedback_path(self) -> Path:
@@ -147,17 +170,36 @@ class Run:
         """The checkpoint folders, oldest first."""
         return sorted((self.path / "checkpoints").glob("[0-9]*"))
 
+    def owns(self, file: Path) -> bool:
+        """Whether writing that JSON or CSV file would spoil one of the run's own."""
+        folder, file = self.path.resolve(), file.resolve()
+        return file.is_relative_to(folder) and file.relative_to(folder).parts[0] in _OWN_ENTRIES
+
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Held while a process trains in the folder or serves its page."""
+        """Held while a process trains in the folder or serves its page. Explains disk faults."""
         try:
             held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
             raise UserError(
                 f"Another rlhf-ray process is using {self.path}: use its link, or stop it first."
             ) from None
-        with held:
-            yield
+        except OSError as error:
+            raise self._unwritable(error) from None
+        try:
+            with held:
+                yield
+        except OSError as error:
+            if error.errno not in _DISK_ERRORS:
+                raise
+            raise self._unwritable(error) from error
+
+    def _unwritable(self, error: OSError) -> UserError:
+        cure = "make room" if error.errno in _FULL_DISK else "copy it to a writable place"
+        return UserError(
+            f"Can't write to {self.path} ({error.strerror}). The last good checkpoint and every "
+            f"answer stand: {cure}, then `rlhf-ray resume {shlex.quote(str(self.path))}`."
+        )
 
 
 def _in_use(path: Path) -> UserError:

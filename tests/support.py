@@ -1,24 +1,31 @@
 """What many tests share."""
 
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import imageio.v2 as imageio
 import numpy as np
 import psutil
 import pytest
 from gymnasium import spaces
 
 from rlhf_ray import Config
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.play import play_episode
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
+from tests.toy_envs import prefers_the_target
 
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "rlhf_ray"]
 PLAIN = Spaces(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))
+
+TAUGHT_RETURN = 10.2  # heading straight for the target earns about 14.5
 
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.exists(), reason="../shared/data is absent")
 
@@ -61,6 +68,23 @@ def episode(observations, rewards, *, terminated=False, truncated=False, actions
         truncated,
         seed,
     )
+
+
+def true_return(policy, env=None):
+    """At the task of `Line`, whatever the policy's own env paid."""
+    env = env or Env(small())
+    return np.mean([prefers_the_target(play_episode(env, policy.choose, s)) for s in range(30)])
+
+
+def frames_of(video):
+    with imageio.get_reader(video, format="mp4") as reader:
+        assert reader.get_meta_data()["codec"] == "h264"
+        return list(reader.iter_data())
+
+
+def can_unshare():
+    command = ["unshare", "-rm", "true"]
+    return shutil.which("unshare") and not subprocess.run(command, capture_output=True).returncode
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import rlhf_ray
 from docs.make_settings import render
 from tests.support import ROOT, cli
 
@@ -31,3 +32,7 @@ def test_the_guide_from_an_own_env_to_an_exported_policy(tmp_path):
         assert result.returncode == 0, result.stderr
     assert (tmp_path / "corridor.gif").read_bytes().startswith(b"GIF")
     assert subprocess.check_output([sys.executable, "-c", use], cwd=tmp_path, text=True) == "1\n1\n"
+    # A third of untrained networks would print that too. This one heads right from everywhere.
+    policy = rlhf_ray.load_policy(tmp_path / "runs/corridor")
+    assert [policy.act({"position": [x]}) for x in range(7)] == [1] * 7
+    assert rlhf_ray.Run(tmp_path / "runs/corridor").summary["held_out_accuracy"] > 0.8

@@ -5,7 +5,7 @@ import pytest
 import rlhf_ray
 from rlhf_ray import Config
 from rlhf_ray.envs.build import Env
-from tests.support import algorithm_for, small, train_until
+from tests.support import TAUGHT_RETURN, algorithm_for, small, train_until, true_return
 from tests.toy_envs import Line
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -40,6 +40,7 @@ def test_multi_discrete_actions_are_learned():
     with algorithm_for(small(env=f"{__name__}:two_part_line", steps=3_000)) as algorithm:
         train_until(algorithm)
         assert algorithm.policy().act([-0.5]).tolist() == [1, 0]
+        assert true_return(algorithm.policy(), Env(algorithm.settings)) > TAUGHT_RETURN
 
 
 def test_an_env_that_draws_nothing_trains_with_a_simulated_teacher(tmp_path, capsys):

@@ -6,10 +6,14 @@ from contextlib import closing
 import numpy as np
 
 import rlhf_ray
+from rlhf_ray.dqn.network import Architecture, QNetwork, get_weights, seeded
+from rlhf_ray.envs.build import Env
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.labeling.desk import open_desk
+from rlhf_ray.policy import Policy
 from tests.browser import launch_browser, open_link, submit_ranking, wait_until_playing
 from tests.support import (
+    TAUGHT_RETURN,
     algorithm_for,
     column,
     config_file,
@@ -17,6 +21,7 @@ from tests.support import (
     running,
     small,
     train_until,
+    true_return,
     wait_for,
 )
 from tests.toy_envs import prefers_the_target
@@ -65,6 +70,7 @@ def test_three_scripted_labellers_teach_a_task_that_has_no_reward(tmp_path):
         env_kwargs={"pays": "none"},
         intervention_steps=[256, 1_024, 1_536],
         max_queries=10,
+        query_selection="recent",  # on the most disputed clips, a good model is near chance
         steps=4_000,
     )
     run, log = rlhf_ray.Run(tmp_path / "run"), tmp_path / "log"
@@ -88,10 +94,20 @@ def test_three_scripted_labellers_teach_a_task_that_has_no_reward(tmp_path):
     assert len(labellers) == 3
     assert "Waiting for rankings" in log.read_text()
     assert (run.summary["queries_answered"], run.summary["env_steps"]) == (10, 4_000)
-    assert run.summary["held_out_accuracy"] > 0.5
+    assert run.summary["held_out_accuracy"] > 0.7  # of some 50 pairs, where chance gets 0.5 ± 0.1
     assert run.summary["labeller_seconds"] > 0
-    policy = rlhf_ray.load_policy(run)
-    assert [policy.act([x]) for x in (-0.8, -0.3, 0.3)] == [1, 1, 1]
+    assert true_return(rlhf_ray.load_policy(run)) > TAUGHT_RETURN
+
+
+def test_no_untrained_network_reaches_the_return_that_counts_as_taught():
+    spaces, returns = Env(small()).spaces, []
+    architecture = Architecture.of(small(), spaces)
+    for seed in range(60):
+        with seeded(seed):
+            returns.append(
+                true_return(Policy(spaces, architecture, get_weights(QNetwork(architecture))))
+            )
+    assert max(returns) < TAUGHT_RETURN
 
 
 def is_showing_a_query(page):

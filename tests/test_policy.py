@@ -4,13 +4,14 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import rlhf_ray
 from rlhf_ray import UserError, load_policy
 from rlhf_ray.dqn.network import Architecture, QNetwork, get_weights, seeded
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.onnx_export import export_onnx
 from rlhf_ray.policy import Policy
 from tests.envs.test_envs import NESTED
-from tests.support import PLAIN, small
+from tests.support import PLAIN, ROOT, frames_of, small
 
 
 def untrained(both):
@@ -66,3 +67,11 @@ def test_bad_files_and_observations_are_named(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(UserError, match="isn't a whole"):
         load_policy(path)
+
+
+def test_a_missing_folder_is_made_for_an_export_or_a_video(tmp_path):
+    run = ROOT / "tests/stored/v1-bonus"
+    export_onnx(rlhf_ray.load_policy(run), tmp_path / "new/folder/policy.onnx")
+    rlhf_ray.evaluate(run, episodes=1, video=tmp_path / "other/folder/flight.mp4")
+    assert onnxruntime.InferenceSession(tmp_path / "new/folder/policy.onnx").get_inputs()
+    assert len(frames_of((tmp_path / "other/folder/flight.mp4").read_bytes())) == 21

@@ -1,6 +1,7 @@
 """Small envs for tests. Name one as `tests.toy_envs:Chain`."""
 
 import os
+import random
 import time
 from pathlib import Path
 
@@ -128,3 +129,71 @@ class Flash(gym.Env):
 
 def stacked_flash():
     return gym.wrappers.FrameStackObservation(Flash(), 2)
+
+
+class Walk(gym.Env):
+    """Ten cells, for `length` steps. A goal at one end is drawn in red, and isn't observed."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, length=12, chance="seeded", pays=False, draws=None, render_mode=None):
+        self.observation_space = spaces.Box(0, np.inf, (2,))
+        self.action_space = spaces.Discrete(2)
+        self.length, self.chance, self.pays = length, chance, pays
+        self.draws, self.render_mode, self.unseeded = draws, render_mode, np.random.default_rng()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = int(self.np_random.integers(3, 7)), 0
+        draw = {
+            "seeded": self.np_random.random,
+            "own": self.unseeded.random,
+            "rare": lambda: 500 * random.random(),
+        }[self.chance]
+        self.goal = 0 if draw() < 0.5 else 9
+        return np.float32([self.x, self.t]), {}
+
+    def step(self, action):
+        self.x, self.t = int(np.clip(self.x + 2 * action - 1, 0, 9)), self.t + 1
+        reward = -float(abs(self.x - self.goal)) if self.pays else 0.0
+        return np.float32([self.x, self.t]), reward, self.t == self.length, False, {}
+
+    def render(self):
+        frame = np.full((40, 200, 3), 230, np.uint8)
+        frame[20:, 20 * self.x : 20 * self.x + 20] = (40, 80, 200)
+        frame[:20, 20 * self.goal : 20 * self.goal + 20] = (220, 0, 0)
+        return DRAWINGS[self.draws](frame, self.t) if self.draws else frame
+
+
+DRAWINGS = {
+    "grey and odd": lambda frame, _: frame[:39, :199, 0],
+    "floats to 255": lambda frame, _: frame.astype(float),
+    "floats to 1": lambda frame, _: frame / 255,
+    "integers": lambda frame, _: frame.astype(int),
+    "channels first": lambda frame, _: frame.transpose(2, 0, 1),
+    "with alpha": lambda frame, _: np.dstack([frame, np.full((40, 200), 255, np.uint8)]),
+    "growing": lambda frame, t: frame.repeat(1 + t % 3, axis=0).repeat(1 + t % 3, axis=1),
+    "black": lambda frame, _: 0 * frame,
+    "negative": lambda frame, _: frame - 300.0,
+    "text": lambda *_: "x..",
+    "a batch": lambda frame, _: frame[None],
+    "raising": lambda *_: 1 / 0,
+}
+
+
+class Misshapen(Walk):
+    def __init__(self, habit, render_mode=None):
+        super().__init__(pays=True, render_mode=render_mode)
+        self.habit = habit
+
+    def reset(self, *, seed=None, options=None):
+        seen, info = super().reset(seed=seed)
+        return {"bare reset": seen, "bare pair": tuple(seen)}.get(self.habit, (seen, info))
+
+    def step(self, action):
+        seen, reward, over, cut, info = super().step(action)
+        if self.habit == "four values":
+            return seen, reward, over, info
+        rewards = {"array reward": np.array([reward]), "two rewards": np.zeros(2), "word": "good"}
+        seen = seen[:1] if self.habit == "short observation" else seen
+        return seen, rewards.get(self.habit, reward), over, cut, info

@@ -20,6 +20,7 @@ def option(metavar: str, text: str, *names: str, panel: str | None = None) -> An
 
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its mirror's URI.")]
 Steps = Annotated[str | None, option("N", "The budget in env steps.")]
+MaxQueries = Annotated[int | None, option("N", "The budget in rankings.")]
 Runners = Annotated[
     int | None, option("N", "Rollout workers. Default: to fit the machine.", panel="Ray")
 ]
@@ -61,7 +62,7 @@ def train(
     env_reward_weight: Annotated[
         float | None, option("W", "How much the env's own reward counts. Default: 1.")
     ] = None,
-    max_queries: Annotated[int | None, option("N", "The budget in rankings.")] = None,
+    max_queries: MaxQueries = None,
     steps: Steps = None,
     seed: Annotated[int | None, option("N", "Seeds every random choice. Default: 0.")] = None,
     instructions: Annotated[str | None, option("TEXT", "What labellers should prefer.")] = None,
@@ -99,6 +100,7 @@ def train(
 def resume(
     run: RunFolder,
     steps: Steps = None,
+    max_queries: MaxQueries = None,
     address: Address = None,
     num_env_runners: Runners = None,
     num_learners: LearnerCount = None,
@@ -113,7 +115,12 @@ def resume(
     from rlhf_ray.config import PageOptions
 
     changes = given(
-        {"steps": steps, "num_env_runners": num_env_runners, "num_learners": num_learners}
+        {
+            "steps": steps,
+            "max_queries": max_queries,
+            "num_env_runners": num_env_runners,
+            "num_learners": num_learners,
+        }
     )
     page = PageOptions(host=host, port=port, share=share, public_url=public_url)
     _print_result(api.resume(run, page=page, address=address, storage=storage, **changes))

@@ -4,38 +4,43 @@ torch's classes cost more per step than a small network's arithmetic, and import
 first built.
 """
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
 
-class Optimizer(Protocol):
-    state: dict[str, Tensor]
+@dataclass(frozen=True, eq=False)
+class Optimizer(ABC):
+    """Frozen, because a recording or a CUDA graph of `step` keeps the numbers that it first saw."""
 
+    parameters: Tensor
+    learning_rate: float
+    state: dict[str, Tensor] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.state.update(
+            mean=torch.zeros_like(self.parameters),
+            square=torch.zeros_like(self.parameters),
+            steps=self.parameters.new_zeros(()),
+        )
+
+    @abstractmethod
     def step(self, gradient: Tensor) -> None: ...
 
 
-def _zero_state(parameters: Tensor) -> dict[str, Tensor]:
-    return {
-        "mean": torch.zeros_like(parameters),
-        "square": torch.zeros_like(parameters),
-        "steps": parameters.new_zeros(()),
-    }
-
-
-class Adam:
+@dataclass(frozen=True, eq=False)
+class Adam(Optimizer):
     """Adam, with decoupled weight decay."""
 
-    def __init__(self, parameters: Tensor, learning_rate: float, weight_decay: float = 0) -> None:
-        self._parameters, self._rate, self._decay = parameters, learning_rate, weight_decay
-        self.state = _zero_state(parameters)
+    weight_decay: float = 0
 
     def step(self, gradient: Tensor) -> None:
         state = self.state
         adam(
-            *([self._parameters], [gradient], [state["mean"]], [state["square"]]),
+            *([self.parameters], [gradient], [state["mean"]], [state["square"]]),
             max_exp_avg_sqs=[],
             state_steps=[state["steps"]],
             fused=True,
@@ -44,19 +49,16 @@ class Adam:
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self._rate,
-            weight_decay=self._decay,
+            lr=self.learning_rate,
+            weight_decay=self.weight_decay,
             eps=1e-8,
             maximize=False,
         )
 
 
-class RMSprop:
+@dataclass(frozen=True, eq=False)
+class RMSprop(Optimizer):
     """Centred RMSprop, as in Mnih et al. (2015)."""
-
-    def __init__(self, parameters: Tensor, learning_rate: float) -> None:
-        self._parameters, self._rate = parameters, learning_rate
-        self.state = _zero_state(parameters)
 
     def step(self, gradient: Tensor) -> None:
         mean, square = self.state["mean"], self.state["square"]
@@ -64,4 +66,4 @@ class RMSprop:
         square.mul_(0.95).addcmul_(gradient, gradient, value=0.05)
         # Not torch's own, whose sqrt on a CPU takes longer than all the rest.
         spread = square.addcmul(mean, mean, value=-1).clamp_(min=0).rsqrt_().reciprocal_()
-        self._parameters.addcdiv_(gradient, spread.add_(0.01), value=-self._rate)
+        self.parameters.addcdiv_(gradient, spread.add_(0.01), value=-self.learning_rate)

@@ -14,7 +14,7 @@ class Recorded:
 
     A call with new shapes notes each operation, and later ones repeat them on the same memory, so
     that views and allocations cost nothing. `work` must use the same tensors each time, besides
-    its arguments, and never branch on their values.
+    its arguments, and no Python number that may change. Reading a tensor's value is an error.
     """
 
     def __init__(self, work: Callable[..., None]) -> None:
@@ -49,6 +49,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
+        if not all(isinstance(part, Tensor) for part in _tensors(result)):
+            raise RuntimeError(f"{op} makes a Python value of a tensor, which a recording freezes")
         call = partial(op.op, *args, **(kwargs or {}))
         if op._schema.is_mutable:
             self.operations.append(call)

@@ -27,13 +27,15 @@ def fit_scaling(config: Config, table: Table) -> dict[str, np.ndarray]:
     """From the first data seen. It then stays fixed, so that learned values keep their meaning."""
     rows = table.rows_since(0)
     rows = rows[:: max(1, len(rows) // (100 if table.spaces.is_image else _SAMPLE_STEPS))]
-    # Env rewards alone: the scale mustn't depend on when answers arrive.
+    # Env rewards alone, or the scale would depend on when answers arrive; and unweighted, or it
+    # would undo the weight.
     with_feedback, without = (
         table.batch(rows, _RETURN_STEPS, config.gamma, weight)
-        for weight in (config.env_reward_weight, 0)
+        for weight in (float(config.uses_env_reward), 0)
     )
     size = float((with_feedback.returns - without.returns).double().square().mean().sqrt())
-    reward_scale = np.array(config.reward_scale or (_RETURN_SIZE / size if size > 0 else 1.0))
+    fitted = (_RETURN_SIZE / size if size > 0 else 1.0) / config.total_reward_weight
+    reward_scale = np.array(config.reward_scale or fitted)
     if table.spaces.is_image:
         return {"center": np.zeros(0), "spread": np.zeros(0), "reward_scale": reward_scale}
     observations = without.observations.double()

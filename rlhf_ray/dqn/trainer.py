@@ -22,6 +22,8 @@ from rlhf_ray.errors import UserError
 
 _MAX_BLOCK_UPDATES = 16
 _MAX_BLOCK_ROWS = 4_096
+# What an update reads. Each is frozen, or holds tensors that are changed in place.
+_RECORDED = {"_config", "_optimizer", "_penalty_weight", "reward_scale", "network", "target"}
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Trainer:
         self._update_from = Recorded(self._update) if is_recorded else self._update
         # Once it has freed this much at once, glibc keeps such memory between blocks of updates.
         torch.empty(2**24, dtype=torch.uint8)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _RECORDED and name in vars(self):
+            raise AttributeError(f"recorded updates would go on with the old {name}")
+        super().__setattr__(name, value)
 
     @property
     def networks(self) -> tuple[QNetwork, QNetwork, QNetwork]:

@@ -2,28 +2,38 @@
 
 import importlib
 import inspect
+import logging
 import math
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    load_env_creator,
+    parse_env_id,
+)
 
 from rlhf_ray.config import Config
 from rlhf_ray.envs.atari import make_atari
+from rlhf_ray.envs.frames import as_rgb
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError, one_line
 
-# For envs that set no limit of their own, so that an episode always ends.
-DEFAULT_EPISODE_LIMIT = 2_000
-
 EnvSource = EnvSpec | Callable[..., gym.Env]
+
+_RESET_RETURNS = ("observation", "info")
+_STEP_RETURNS = ("observation", "reward", "terminated", "truncated", "info")
+
+logger = logging.getLogger(__name__)
 
 
 class Env:
@@ -37,9 +47,10 @@ class Env:
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
         if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
             self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
+        limits = _declared_limits(self.gym_env, config)
+        self._declares_limit = bool(limits)
+        self.episode_limit = min(limits, default=config.fallback_episode_steps)
         spec = self.gym_env.spec
-        own_limit = spec.max_episode_steps if spec else None
-        self.episode_limit = config.max_episode_steps or own_limit or DEFAULT_EPISODE_LIMIT
         self.reward_threshold = spec.reward_threshold if spec else None
         if config.reward_threshold is not None:
             self.reward_threshold = config.reward_threshold
@@ -50,29 +61,72 @@ class Env:
 
     def reset(self, seed: int) -> np.ndarray:
         self._steps = 0
-        return self.spaces.encode(self.gym_env.reset(seed=seed)[0])
+        observation, _ = self._returned("reset", self.gym_env.reset(seed=seed), _RESET_RETURNS)
+        return self._encoded(observation)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
         """Returns the observation, the reward, and whether it terminated or timed out."""
-        observation, reward, terminated, truncated, _ = self.gym_env.step(
-            self.spaces.env_actions[action]
+        result = self.gym_env.step(self.spaces.env_actions[action])
+        observation, reward, terminated, truncated, _ = self._returned(
+            "step", result, _STEP_RETURNS
         )
         self._steps += 1
-        timed_out = not terminated and bool(truncated or self._steps >= self.episode_limit)
-        return self.spaces.encode(observation), self._checked(reward), bool(terminated), timed_out
+        if self._steps >= self.episode_limit and not (terminated or truncated):
+            truncated = True
+            if not self._declares_limit:
+                _announce_cut(self.name, self.episode_limit)
+        timed_out = bool(truncated and not terminated)
+        return self._encoded(observation), self._checked(reward), bool(terminated), timed_out
 
     def render(self) -> np.ndarray:
         """The current picture, as height x width x RGB."""
-        frame = self.gym_env.render() if self.gym_env.render_mode == "rgb_array" else None
-        if not isinstance(frame, np.ndarray):
+        drawn = self.gym_env.render() if self.gym_env.render_mode == "rgb_array" else None
+        if drawn is None:
             raise UserError(
-                f"{self.name} draws no pictures for people to watch: "
-                "give it render_mode='rgb_array', or use a simulated --teacher."
+                f"{self.name} draws no pictures for people to watch: give it "
+                "render_mode='rgb_array' and a render(), or use a simulated --teacher."
             )
-        return frame
+        try:
+            return as_rgb(drawn)
+        except ValueError as error:
+            raise UserError(
+                f"{self.name}'s render() gave {error}: "
+                "it must return height x width x RGB, from 0 to 255."
+            ) from None
 
     def close(self) -> None:
         self.gym_env.close()
+
+    def check_unwrapped(self) -> None:
+        """A wrapper trips over a wrong return value before it gets here, so look beneath them."""
+        bare = self.gym_env.unwrapped
+        try:
+            self._returned("reset", bare.reset(seed=0), _RESET_RETURNS)
+            self._returned("step", bare.step(bare.action_space.sample()), _STEP_RETURNS)
+        except UserError:
+            raise
+        except Exception:  # the caller has an error of its own to report
+            return
+
+    def _returned(self, method: str, result: Any, names: tuple[str, ...]) -> Any:
+        is_sequence = isinstance(result, tuple | list)
+        if is_sequence and len(result) == len(names) and isinstance(result[-1], dict | None):
+            return result
+        given = type(result).__name__
+        if is_sequence:
+            given = f"({', '.join(type(each).__name__ for each in result[:8])})"
+        raise UserError(
+            f"{self.name}'s {method}() returned {given}: it must return ({', '.join(names)})."
+        )
+
+    def _encoded(self, observation: Any) -> np.ndarray:
+        try:
+            return self.spaces.encode(observation)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise UserError(
+                f"{self.name} gave an observation that doesn't fit its observation_space "
+                f"({one_line(error)}): fix reset() and step(), or the space."
+            ) from None
 
     def _checked(self, reward: Any) -> float:
         if reward is None:
@@ -83,12 +137,41 @@ class Env:
                 )
             self.has_reward = False
             return 0.0
-        if not math.isfinite(reward):
-            raise UserError(f"{self.name} gave a reward of {reward}: fix the env's step().")
-        return float(reward)
+        try:
+            number = reward if isinstance(reward, float) else np.asarray(reward, float).item()
+        except (ValueError, TypeError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise UserError(
+                f"{self.name} gave a reward of {' '.join(str(reward).split()):.60}: "
+                "its step() must give one finite number."
+            )
+        return float(number)
 
 
-def import_object(reference: str) -> Any:
+def layers(env: gym.Env) -> list[Any]:
+    """The wrappers, outermost first, and then the env itself."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _declared_limits(env: gym.Env, config: Config) -> list[int]:
+    """`TimeLimit` keeps its own under the second name, and is in no spec unless the env has one."""
+    names = ("max_episode_steps", "_max_episode_steps")
+    declared = [getattr(layer, name, None) for layer in layers(env) for name in names]
+    declared += [config.max_episode_steps, env.spec and env.spec.max_episode_steps]
+    numbers = [float(each) for each in declared if isinstance(each, Real)]
+    return [int(number) for number in numbers if 1 <= number < math.inf]
+
+
+@cache
+def _announce_cut(name: str, steps: int) -> None:
+    logger.warning(
+        f"An episode was cut off at {steps:,} steps, as {name} declares no limit. "
+        "Set max_episode_steps to choose where."
+    )
+
+
+def import_object(reference: str, shown_as: str | None = None) -> Any:
     """What `module:name` refers to. The current folder is searched too."""
     module_name, _, name = reference.partition(":")
     if str(Path.cwd()) not in sys.path:
@@ -97,22 +180,35 @@ def import_object(reference: str) -> Any:
         return getattr(importlib.import_module(module_name), name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise UserError(
-            f"Can't load {reference}: {error}. Run from the module's folder, or install it."
+            f"Can't load {shown_as or reference}: {error}. "
+            "Run from the module's folder, or install it."
         ) from error
 
 
-def find_env(name: str) -> EnvSource:
-    """What makes the env of that name, in a form that can be sent to other processes."""
+def with_version(name: str) -> str:
+    """An id without a version means the newest, as it does to `gymnasium.make`."""
     # pygame must need no screen, print no banner, and leave Ctrl-C and SIGTERM to us.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     module, colon, env_id = name.rpartition(":")
+    # Gymnasium's "module:Id-v0": importing registers it.
+    if colon and env_id in import_object(f"{module}:__dict__", name):
+        return name
+    try:
+        namespace, bare_id, version = parse_env_id(env_id)
+    except gym.error.Error:
+        return name
+    newest = find_highest_version(namespace, bare_id) if version is None else None
+    return name if newest is None else f"{name}-v{newest}"
+
+
+def find_env(name: str) -> EnvSource:
+    """What makes the env of that name, in a form that can be sent to other processes."""
+    _, colon, env_id = with_version(name).rpartition(":")
     if colon and env_id.isidentifier():
         return import_object(name)
-    if colon:
-        import_object(f"{module}:__name__")  # Gymnasium's "module:Id-v0": importing registers it
     if env_id.startswith("ALE/"):
         return partial(make_atari, env_id)
     try:

@@ -101,6 +101,15 @@ class Spaces:
         # A copy, as some envs hand out the same array at each step.
         return np.array(observation, dtype=np.float32).reshape(self.shape)
 
+    def check_unchanged(self, stored: dict[str, Any], env_name: str) -> None:
+        """`stored` is `to_json` of the spaces that a run was trained on."""
+        for part, now in self.to_json().items():
+            if now != stored[part]:
+                raise UserError(
+                    f"{env_name} no longer has the spaces that the run was trained on (its {part} "
+                    f"was {stored[part]}, and is {now}): undo that change, or train anew."
+                )
+
     def __reduce__(self) -> tuple:
         # Without the bounds, which nothing here uses and which are large for images.
         return Spaces.from_json, (self.to_json(),)

@@ -8,11 +8,11 @@ from rlhf_ray.feedback.query import Query
 
 def bonuses(query: Query, ranks: np.ndarray, config: Config) -> np.ndarray:
     """Linear in rank, from +size for first place to -size for last."""
-    size = _spread(query, config.env_reward_weight) if config.bonus is None else config.bonus
+    size = _spread(query, config.uses_env_reward) if config.bonus is None else config.bonus
     return size * (1 - 2 * (ranks - 1) / (len(ranks) - 1))
 
 
-def _spread(query: Query, env_reward_weight: float) -> float:
+def _spread(query: Query, uses_env_reward: bool) -> float:
     """The returns' standard deviation, with a floor so that a ranking of equals still counts."""
-    returns = env_reward_weight * np.array([clip.total_reward for clip in query.clips])
+    returns = uses_env_reward * np.array([clip.total_reward for clip in query.clips])
     return float(max(returns.std(), 0.1 * np.abs(returns).mean())) or 1.0

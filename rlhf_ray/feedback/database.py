@@ -67,6 +67,29 @@ CREATE TABLE page (  -- what the page remembers between runs of it, such as its 
     value TEXT NOT NULL  -- JSON
 );
 """
+# Made by the first replacement, so a file without it is whole.
+REPLACED_ANSWERS_SCHEMA = """
+CREATE TABLE IF NOT EXISTS replaced_answers (  -- rows of `answers` that a later answer replaced
+    id INTEGER NOT NULL,
+    query TEXT NOT NULL REFERENCES queries (key),
+    labeller TEXT NOT NULL,
+    ranks TEXT,
+    seconds REAL,
+    display_order TEXT,
+    answered_at TEXT NOT NULL,
+    replaced_at TEXT NOT NULL
+)"""
+NOW = "strftime('%Y-%m-%dT%H:%M:%fZ')"
+_DISK_FAULTS = {
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+}
+
+
+class DiskFault(UserError):
+    """The write didn't happen, and can be tried again."""
 
 
 class Database:
@@ -77,7 +100,7 @@ class Database:
     """
 
     def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
-        self._lock = threading.RLock()
+        self._path, self._lock = path, threading.RLock()
         mode = "ro" if read_only else "rwc"
         address = f"{path.absolute().as_uri()}?mode={mode}" if path else ":memory:"
         try:
@@ -97,7 +120,7 @@ class Database:
 
     def run(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """The rows of one statement. Outside a transaction, a write is on disk on return."""
-        with self._lock:
+        with self._in_use():
             return self._connection.execute(sql, values).fetchall()
 
     def insert(self, table: str, **row: Any) -> bool:
@@ -106,8 +129,11 @@ class Database:
             f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
             "ON CONFLICT DO NOTHING"
         )
-        with self._lock:
+        with self._in_use():
             return self._connection.execute(sql, tuple(row.values())).rowcount == 1
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def recall(self, name: str) -> Any:
         """What the page last remembered under `name`, or None."""
@@ -121,7 +147,7 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All of the writes inside reach the disk, or none. An inner one joins the outer."""
-        with self._lock:
+        with self._in_use():
             if self._connection.in_transaction:
                 yield
                 return
@@ -132,6 +158,19 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in _DISK_FAULTS:  # the low byte is the kind
+                    raise
+                raise DiskFault(
+                    f"Can't write to {self._path} ({error}). Every answer that was saved stands: "
+                    "make room on the disk, or make it writable, and go on."
+                ) from error
 
     def _version(self) -> int:
         return self.run("PRAGMA user_version")[0][0]

@@ -10,7 +10,7 @@ from typing import Any
 
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import Database
-from rlhf_ray.run_folder import Run, write_atomically
+from rlhf_ray.run_folder import Run, write_output
 
 _ANSWER_COLUMNS = ("query", "step", "labeller", "answered_at", "seconds")
 _CLIP_COLUMNS = ("clip", "shown_as", "rank", "epsilon", "env_return", "steps")
@@ -22,15 +22,10 @@ def export_labels(run: Run, file: Path) -> int:
     render = {".jsonl": _json_lines, ".json": _json_lines, ".csv": _csv}.get(file.suffix.lower())
     if render is None:
         raise UserError(f"Can't tell the format from {file}: end it in .jsonl or .csv.")
-    runs_own = (run.history_path, run.path / "run.json", run.path / "summary.json")
-    if file.resolve() in {path.resolve() for path in runs_own}:
+    if run.owns(file):
         raise UserError(f"{file} belongs to the run: choose another name.")
     records = _records(run) if run.feedback_path.exists() else []
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, render(records).encode())
-    except OSError as error:
-        raise UserError(f"Can't write {file}: {error.strerror}. Choose another path.") from None
+    write_output(file, render(records).encode())
     return len(records)
 
 

@@ -1,7 +1,7 @@
 """What goes out to a teacher, what comes back, and what a teacher must do."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -31,6 +31,7 @@ class Answer:
     ranks: tuple[float, ...] | None
     seconds: float | None = None  # how long a person took
     display_order: tuple[int, ...] | None = None  # the clips' indices, as a person saw them
+    revision: int = field(default=0, compare=False)  # how many earlier answers it has replaced
 
 
 class Teacher(Protocol):
@@ -45,10 +46,15 @@ class Teacher(Protocol):
         """The queries whose keys aren't in `known`, oldest first."""
 
     def answers(self) -> list[Answer]:
-        """Every answer so far, oldest first."""
+        """Each labeller's current answers, oldest first."""
 
     def open_queries(self) -> list[str]:
         """The keys of the queries that still lack answers."""
+
+
+def count_given(answers: Iterable[Answer]) -> int:
+    """With those that were replaced, so that it grows with every change."""
+    return sum(1 + answer.revision for answer in answers)
 
 
 def places(scores: Sequence[float] | np.ndarray) -> tuple[float, ...]:

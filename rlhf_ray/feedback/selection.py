@@ -10,11 +10,12 @@ from scipy.special import expit
 from rlhf_ray.config import Config
 from rlhf_ray.episode import Episode
 
-_RECENT = 25
+RECENT = 25
 _ARCHIVED = 100
 _EARLY = 20
 _DEMONSTRATIONS_OFFERED = 3  # once the agent has enough episodes of its own
 _PROPOSALS = 300
+_TRACE_STEPS = 3
 
 
 @dataclass
@@ -33,7 +34,7 @@ class EpisodePool:
 
     def add(self, episode: Episode, config: Config) -> None:
         self.seen += 1
-        self.recent = [*self.recent, episode][-_RECENT:]
+        self.recent = [*self.recent, episode][-RECENT:]
         if config.prefer_demos and len(self.early) < _EARLY:
             self.early.append(episode)
         if config.query_selection == "uniform" or config.surf:
@@ -46,7 +47,7 @@ class EpisodePool:
     def candidates(self, selection: str, rng: np.random.Generator) -> list[Episode]:
         if selection == "uniform":
             return self.archive + self.demonstrations
-        wanted = max(_DEMONSTRATIONS_OFFERED, 2 * (_RECENT - len(self.recent)))
+        wanted = max(_DEMONSTRATIONS_OFFERED, 2 * (RECENT - len(self.recent)))
         picks = rng.permutation(len(self.demonstrations))[:wanted]
         return self.recent + [self.demonstrations[i] for i in picks]
 
@@ -106,6 +107,14 @@ def choose_queries(
         uses[best] += 1
         chosen.append(best.tolist())
     return chosen
+
+
+def traces(clip: Episode, is_excerpt: bool) -> set[int]:
+    """Two clips share one if they show the same play. Excerpts may share only a few steps."""
+    if not is_excerpt:
+        return {_mark(clip)}
+    starts = range(max(1, len(clip) - _TRACE_STEPS + 1))
+    return {_mark(clip.clip(start, start + _TRACE_STEPS)) for start in starts}
 
 
 def _mark(clip: Episode) -> int:

@@ -4,19 +4,22 @@ import json
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
 
 from rlhf_ray.episode import Episode
-from rlhf_ray.feedback.database import Database
+from rlhf_ray.feedback.database import NOW, REPLACED_ANSWERS_SCHEMA, Database
 from rlhf_ray.feedback.query import Answer, Query
 
 AnswersPerQuery = int | Literal["everyone"]
 
 _ARRAYS = ("observations", "actions", "rewards")
 _FOR_PEOPLE = "NOT copied AND EXISTS (SELECT 1 FROM videos WHERE query = key)"
+_SAME_PERSON = "query = :query AND labeller = :labeller"
+_REVISION = """(SELECT count(*) FROM replaced_answers AS earlier
+    WHERE earlier.query = answers.query AND earlier.labeller = answers.labeller)"""
 _TOO_FEW_ANSWERS = "(SELECT count(*) FROM answers WHERE query = key) < ?"
 _AN_INVITED_LABELLER_IS_MISSING = """EXISTS (
     SELECT 1 FROM tokens WHERE role = 'invited' AND NOT revoked
@@ -59,23 +62,50 @@ class Store:
         return next((mp4 for (mp4,) in self.database.run(sql, (key, position))), None)
 
     def add_answer(self, answer: Answer) -> bool:
-        """Keep a labeller's first answer to a query. False for a repeat, which is ignored."""
+        """Keep an answer, in place of the labeller's last. False for a repeat, which is ignored."""
         ranks, order = answer.ranks, answer.display_order
-        return self.database.insert(
-            "answers",
-            query=answer.query,
-            labeller=answer.labeller,
-            ranks=None if ranks is None else json.dumps([float(rank) for rank in ranks]),
-            seconds=answer.seconds,
-            display_order=None if order is None else json.dumps([int(clip) for clip in order]),
-        )
+        row = {
+            "query": answer.query,
+            "labeller": answer.labeller,
+            "ranks": None if ranks is None else json.dumps([float(rank) for rank in ranks]),
+            "seconds": answer.seconds,
+            "display_order": None if order is None else json.dumps([int(clip) for clip in order]),
+        }
+        with self.database.transaction():
+            if self.database.insert("answers", **row):
+                return True
+            if self._is_repeat(row):
+                return False
+            self.database.run(REPLACED_ANSWERS_SCHEMA)
+            self.database.run(
+                f"INSERT INTO replaced_answers SELECT *, {NOW} FROM answers WHERE {_SAME_PERSON}",
+                row,
+            )
+            self.database.run(f"DELETE FROM answers WHERE {_SAME_PERSON}", row)
+            return self.database.insert("answers", **row)
+
+    def _is_repeat(self, row: dict[str, Any]) -> bool:
+        """Of the current ranking, or of a replaced answer that its page is still trying to send."""
+        alike = f"{_SAME_PERSON} AND ranks IS :ranks"
+        sql = f"SELECT 1 FROM answers WHERE {alike}"
+        if row["seconds"] is not None and self.database.has_table("replaced_answers"):
+            sql += f" UNION SELECT 1 FROM replaced_answers WHERE {alike} AND seconds = :seconds"
+        return bool(self.database.run(sql, row))
+
+    def has_answered(self, key: str, labeller: str) -> bool:
+        sql = f"SELECT 1 FROM answers WHERE {_SAME_PERSON}"
+        return bool(self.database.run(sql, {"query": key, "labeller": labeller}))
 
     def answers(self) -> list[Answer]:
-        """Every answer, oldest first."""
-        sql = "SELECT query, labeller, ranks, seconds, display_order FROM answers ORDER BY id"
+        """Each labeller's current answers, oldest first."""
+        revision = _REVISION if self.database.has_table("replaced_answers") else "0"
+        rows = self.database.run(
+            f"SELECT query, labeller, ranks, seconds, display_order, {revision} "
+            "FROM answers ORDER BY id"
+        )
         return [
-            Answer(query, labeller, _tuple(ranks), seconds, _tuple(order))
-            for query, labeller, ranks, seconds, order in self.database.run(sql)
+            Answer(query, labeller, _tuple(ranks), seconds, _tuple(order), revision)
+            for query, labeller, ranks, seconds, order, revision in rows
         ]
 
     def open_queries(

@@ -12,7 +12,8 @@ from rlhf_ray.cluster import ray_session
 from rlhf_ray.config import PageOptions
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
-from rlhf_ray.envs.video import film_again, play_and_film
+from rlhf_ray.envs.probe import check_draws, check_plays
+from rlhf_ray.envs.video import Camera, play_and_film
 from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.query import Query
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
@@ -58,8 +59,9 @@ def _filmable_policy(run: Run) -> Callable[[np.ndarray], int]:
 
     policy = load_policy(run)
     with closing(Env(run.config, render=True)) as env:
-        env.reset(0)
-        env.render()
+        policy.check_fits(env)
+        check_plays(env)
+        check_draws(env)
     return policy.choose
 
 
@@ -87,14 +89,15 @@ def _play_clip(
     steps: int | None,
     rng: np.random.Generator,
 ) -> tuple[Episode, bytes]:
-    """An episode, or `steps` of one: any stretch if the env replays exactly, else the first."""
+    """An episode, or any `steps` of one. It is filmed as it is played, so the two must match."""
     seed = int(rng.integers(2**31))
     if steps:
-        episode = play_episode(env, act, seed, epsilon)
-        start = int(rng.integers(max(0, len(episode) - steps) + 1))
-        stop = min(start + steps, len(episode))
-        if video := film_again(env, episode, start, stop):
-            return episode.clip(start, stop), video
+        rehearsal = play_episode(env, act, seed, epsilon)
+        start = int(rng.integers(max(0, len(rehearsal) - steps) + 1))
+        with Camera(env, start) as camera:
+            episode = play_episode(env, act, seed, epsilon, camera.watch, start + steps)
+            if len(episode) > start:
+                return episode.clip(start, len(episode)), camera.finish()
     return play_and_film(env, act, seed, epsilon, steps)
 
 

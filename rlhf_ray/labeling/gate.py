@@ -5,14 +5,17 @@ links work in one browser, and another site can't make a request in a labeller's
 """
 
 import re
+import sys
 import time
 from dataclasses import dataclass, field
+from functools import cache
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rlhf_ray.feedback.database import DiskFault
 from rlhf_ray.labeling.access import Access, Person
 
 # Requests a second, and how many may come at once.
@@ -35,6 +38,17 @@ _NO_ENTRY = PlainTextResponse(
 _TOO_FAST = PlainTextResponse(
     "Too many requests. Try again in a moment.", 429, {"Retry-After": "1"}
 )
+
+
+def disk_fault_reply(fault: Exception) -> Response:
+    """The page keeps its answers and tries again, so the owner needs telling only once."""
+    _tell_the_owner(str(fault))
+    return PlainTextResponse("The run's disk can't be written to.", 507)
+
+
+@cache
+def _tell_the_owner(message: str) -> None:
+    print(f"{message} Open pages keep their answers until then.", file=sys.stderr, flush=True)
 
 
 @dataclass
@@ -73,7 +87,10 @@ class Gate:
                 message = {**message, "headers": headers.raw}
             await send(message)
 
-        caller = await self._admit(token, path, Headers(scope=scope))
+        try:
+            caller = await self._admit(token, path, Headers(scope=scope))
+        except DiskFault as fault:  # a new guest is written down
+            caller = disk_fault_reply(fault)
         if isinstance(caller, Person) and slash:
             inner = {**scope, "path": f"/{path}", "raw_path": None, "user": caller}
             await self._app(inner, receive, send_with_headers)

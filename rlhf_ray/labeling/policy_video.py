@@ -78,7 +78,9 @@ def _film_here(run: str, policy: str, video: str, niceness: str) -> None:
     try:
         config = Run.open(run).config
         seed = int(config.rng("owner's video").integers(2**31))
-        _, mp4 = play_and_film(Env(config, render=True), load_policy(policy).choose, seed)
+        env, player = Env(config, render=True), load_policy(policy)
+        player.check_fits(env)
+        _, mp4 = play_and_film(env, player.choose, seed)
     except UserError as error:
         sys.exit(str(error))
     Path(video).write_bytes(mp4)

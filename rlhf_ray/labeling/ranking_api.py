@@ -75,7 +75,10 @@ def ranking_routes(store: Store, pool: Pool, progress: Progress, instructions: s
         ranks = None if submission.order is None else _ranks(submission.order, ticket)
         answer = Answer(ticket.query, labeller, ranks, submission.seconds, ticket.display_order)
         with store.database.transaction():  # one trip to the disk for the answer and the next lease
-            return {"counted": store.add_answer(answer)} | news(labeller, attentive=True)
+            had_answered = store.has_answered(ticket.query, labeller)
+            counted = store.add_answer(answer)
+            receipt = {"counted": counted, "replaced": counted and had_answered}
+            return receipt | news(labeller, attentive=True)
 
     @router.post("/leave", status_code=204)
     def leave(labeller: Labeller) -> None:

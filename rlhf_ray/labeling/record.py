@@ -7,6 +7,7 @@ from pathlib import Path
 from rlhf_ray.config import Config, PageOptions
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.keys import key_map
+from rlhf_ray.envs.probe import check_draws, check_plays
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import Database
 from rlhf_ray.labeling.access import OWNER, Access
@@ -27,6 +28,8 @@ def record_demonstrations(
     check_page(options)
     with ExitStack() as stack:
         env = stack.enter_context(closing(Env(config, render=True)))
+        check_plays(env)
+        check_draws(env)
         bindings, saved = key_map(env, keys), Demonstrations(out, env.spaces)
         game = Game(env, bindings, saved, speed)
         screen, access = Screen(game), Access(stack.enter_context(closing(Database(None))))

@@ -16,8 +16,9 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rlhf_ray.feedback.database import DiskFault
 from rlhf_ray.labeling.access import Access
-from rlhf_ray.labeling.gate import Gate
+from rlhf_ray.labeling.gate import Gate, disk_fault_reply
 
 MAX_REQUEST_BYTES = 4_096
 
@@ -34,6 +35,7 @@ class Server:
         app.add_exception_handler(
             RequestValidationError, lambda *_: JSONResponse({"detail": "Malformed request."}, 422)
         )
+        app.add_exception_handler(DiskFault, lambda _, fault: disk_fault_reply(fault))
         for router in routes:
             app.include_router(router, prefix="/api")
         app.mount("/ui", StaticFiles(directory=Path(__file__).with_name("ui")))

@@ -16,6 +16,9 @@ from rlhf_ray.training.runner_pool import RunnerPool
 _FIRST_LOOK_EPISODES = 10
 _PLAINLY_FAILING = 1.5  # standard errors below the threshold
 _CONFIRMING_MARGIN = 3.0  # standard errors above it
+# Rare crashes hide from one set of episodes, so both sets together must leave the score this many
+# of its own standard errors to spare.
+_SCORE_MARGIN = 4.0
 _BEST_KEPT = 3
 # Evaluation steps that a runner takes per training step, while the learner is busy.
 _OVERLAP = 3
@@ -72,7 +75,9 @@ class Checks:
             returns = self._play_on(snapshot, "check", returns, margin=0)
             if self._passes(returns, margin=0):
                 progress.steps_to_solve = progress.steps_to_solve or snapshot.env_steps
-                if may_stop and (not config.confirm_solved or self._is_confirmed(snapshot)):
+                if may_stop and (
+                    not config.confirm_solved or self._is_confirmed(snapshot, returns)
+                ):
                     progress.confirmed_at, self.best = snapshot.env_steps, []
         mean = float(np.mean(returns))
         progress.checked_at = snapshot.env_steps
@@ -103,10 +108,12 @@ class Checks:
         played_by: PlayedBy = "all" if self._progress.env_steps else "local"
         return float(np.mean(self._play(snapshot, seeds, played_by)))
 
-    def _is_confirmed(self, snapshot: Snapshot) -> bool:
+    def _is_confirmed(self, snapshot: Snapshot, first_pass: list[float]) -> bool:
         """A first pass is often luck, so stopping takes a second, with a margin, on new seeds."""
         returns = self._play_on(snapshot, "confirmation", [], _CONFIRMING_MARGIN)
-        return self._passes(returns, _CONFIRMING_MARGIN)
+        both = first_pass + returns
+        least_score = np.mean(both) - _SCORE_MARGIN * np.std(both, ddof=1) / np.sqrt(len(returns))
+        return self._passes(returns, _CONFIRMING_MARGIN) and least_score >= self._threshold
 
     def _play_on(
         self, snapshot: Snapshot, purpose: str, returns: list[float], margin: float

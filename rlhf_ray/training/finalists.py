@@ -22,10 +22,8 @@ class Finalists:
             self.snapshots = [*self.snapshots, snapshot][-_KEPT:]
             self._episodes = {}
 
-    def episodes_to_rank(self) -> list[Episode]:
-        return [
-            episode for snapshot in self._ordered()[:_SHOWN] for episode in self._played(snapshot)
-        ]
+    def leaders(self) -> dict[Snapshot, list[Episode]]:
+        return {snapshot: self._played(snapshot) for snapshot in self._ordered()[:_SHOWN]}
 
     def choose(self) -> Snapshot:
         return self._ordered()[0]

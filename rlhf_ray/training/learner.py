@@ -78,7 +78,9 @@ class DQNLearner(TorchLearner):
             for rows in table.rows_since(first_step).split(_RELABEL_ROWS):
                 rewards = self._reward_model.rewards(table, rows, self._online_steps)
                 # Learned rewards have their size already, and replay holds rewards unscaled.
-                table.feedback_rewards[rows] = rewards / self.trainer.reward_scale
+                table.feedback_rewards[rows] = rewards / (
+                    self.trainer.reward_scale * self._settings.total_reward_weight
+                )
 
     def count_offline_steps(self) -> int:
         return len(self.replay.offline)

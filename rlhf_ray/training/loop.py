@@ -80,9 +80,9 @@ class Loop:
             is_spent or progress.online_steps >= interventions.answers_due_by
         ):
             return "waiting"
-        if is_spent:
-            return "finishing"
-        return "intervening" if progress.online_steps >= interventions.next_step else "online"
+        if progress.online_steps >= interventions.next_step:
+            return "intervening"
+        return "finishing" if is_spent else "online"
 
     def advance(self) -> None:
         deadline = time.monotonic() + _ITERATION_SECONDS
@@ -94,7 +94,7 @@ class Loop:
             case "waiting":
                 self.interventions.wait()
             case "intervening":
-                self._log({"feedback/intervention": self.progress.interventions_made + 1})
+                self._log({"feedback/intervention": self.interventions.made + 1})
                 self.interventions.intervene()
             case "finishing":
                 self._finish()
@@ -192,6 +192,7 @@ class Loop:
         progress.online_steps += steps
         returns = [outcome.total_reward for outcome in sample.outcomes]
         progress.recent_returns = (progress.recent_returns + returns)[-RECENT_EPISODES:]
+        progress.note_lengths([outcome.length for outcome in sample.outcomes])
         self._unlogged_returns += returns
         if isinstance(self._teacher, SimulatedTeacher):
             self._teacher.recent_return = progress.recent_return or 0.0
@@ -238,18 +239,26 @@ class Loop:
         if self.finalists and self.rewards:
             self.finalists.add(latest)
             if self.interventions.last_queries_left:
-                self.rewards.finalist_episodes = self.finalists.episodes_to_rank()
+                self.rewards.finalists = self.finalists.leaders()
                 self.interventions.ask_last_queries()
-                self.rewards.finalist_episodes = []
+                self.rewards.finalists = {}
                 return
             chosen = self.finalists.choose()
         else:
             chosen = self.checks.choose(latest)
+        self._own_up_to_unasked_queries()
         progress.final_returns = self.checks.score(chosen)
         self.delivered, self._round = chosen, None
         self.stage.outbox.log(
             progress.env_steps, {"final/return": float(np.mean(progress.final_returns))}
         )
+
+    def _own_up_to_unasked_queries(self) -> None:
+        if left := self.interventions.queries_left:
+            solved = self.progress.confirmed_at is not None
+            cause = "the env was solved first" if solved else "--steps had no room for them"
+            budget = self.config.query_budget
+            logger.warning(f"{left} of the {budget} queries were not asked: {cause}.")
 
     def _log_online(self) -> None:
         metrics = {"train/epsilon": self.config.epsilon(self.progress.online_steps)}

@@ -3,7 +3,9 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from rlhf_ray.config import Config
 from rlhf_ray.dqn.network import get_weights, set_weights
+from rlhf_ray.migrations import upgraded_progress, upgraded_settings, weight_in_reward_scale
 from rlhf_ray.training.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.loop import Loop
 from rlhf_ray.training.progress import Snapshot
@@ -25,6 +27,7 @@ def save_loop(loop: Loop, folder: Path) -> None:
 
     writer.values |= {
         "settings": loop.config.model_dump(mode="json", exclude={"out"}),
+        "spaces": loop.stage.spaces.to_json(),
         "progress": asdict(loop.progress),
         "offline_layout": layout,
         "best": [[score, snapshot(kept)] for score, kept in loop.checks.best],
@@ -45,9 +48,11 @@ def load_loop(loop: Loop, folder: Path) -> None:
     """Fill a new loop from a checkpoint, then catch up with the answers given since."""
     reader = CheckpointReader(folder)
     values = reader.values
-    shared = (reader.arrays("trainer"), reader.arrays("offline"), values["offline_layout"])
+    trainer, saved = reader.arrays("trainer"), Config(**upgraded_settings(values["settings"]))
+    trainer["reward_scale"] = trainer["reward_scale"] * weight_in_reward_scale(values["settings"])
+    shared = (trainer, reader.arrays("offline"), values["offline_layout"])
     loop.learners.restore(shared, reader.numbered("online-"))
-    vars(loop.progress).update(values["progress"])
+    vars(loop.progress).update(upgraded_progress(values["progress"]))
 
     def snapshot(env_steps: int) -> Snapshot:
         return Snapshot(env_steps, reader.arrays(f"snapshot-{env_steps}"))
@@ -64,13 +69,19 @@ def load_loop(loop: Loop, folder: Path) -> None:
             loop.rewards.broadcast()
     loop.interventions.sync()
 
+    has_more_steps = loop.config.steps > saved.steps
+    has_more_queries = loop.config.query_budget > saved.query_budget
+    if has_more_queries:
+        loop.progress.has_asked_last_queries = False
+    if has_more_queries or (has_more_steps and loop.config.schedule_in_budget()):
+        loop.interventions.plan_for_a_raised_budget()
     if values["delivered"] is None:
         return
-    # A finished run goes on only if it has been given more steps or more answers.
+    # A finished run goes on only if it has been given more steps, queries or answers.
     has_new_answers = loop.progress.answers_applied > values["progress"]["answers_applied"]
-    if has_new_answers or loop.config.steps > values["settings"]["steps"]:
+    if has_new_answers or has_more_steps or has_more_queries:
         loop.progress.confirmed_at, loop.progress.final_returns = None, []
-        if loop.finalists and has_new_answers:
+        if loop.finalists and (has_new_answers or not has_more_steps):
             loop.finalists.snapshots.pop()  # what is learned from them takes the last one's place
     else:
         loop.delivered = snapshot(values["delivered"])

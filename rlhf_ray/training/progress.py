@@ -22,10 +22,13 @@ class Progress:
     is_scaled: bool = False
     has_seen_reward: bool = False
     recent_returns: list[float] = field(default_factory=list)
+    recent_lengths: list[int] = field(default_factory=list)
     rows_logged: int = 0
     wall_seconds: float = 0.0
 
-    interventions_made: int = 0
+    interventions_made: int = 0  # of the schedule
+    unscheduled_made: int = 0
+    added_steps: list[int] = field(default_factory=list)  # of those to come, for a raised budget
     # The interventions that still lack answers, each as its index and online step.
     unsettled: list[list[int]] = field(default_factory=list)
     queries_in_replay: list[str] = field(default_factory=list)
@@ -46,6 +49,9 @@ class Progress:
     def recent_return(self) -> float | None:
         """The training return, exploration included."""
         return float(np.mean(self.recent_returns)) if self.recent_returns else None
+
+    def note_lengths(self, lengths: list[int]) -> None:
+        self.recent_lengths = (self.recent_lengths + lengths)[-RECENT_EPISODES:]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The EnvRunner: it steps many envs, and returns arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from rlhf_ray.dqn.table import Segment
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes, Outcome, Tally
 from rlhf_ray.envs.play import play_episode
-from rlhf_ray.envs.video import film_again, play_and_film
+from rlhf_ray.envs.video import film_again, play_and_film, replay_digest
 from rlhf_ray.episode import Episode
 from rlhf_ray.training.seeding import torch_mode_kept
 
@@ -141,8 +141,14 @@ class DQNEnvRunner(EnvRunner):
 
     def film(self, *, episode: Episode, start: int, stop: int) -> bytes | None:
         """The video of part of a past episode, if the env can play it again."""
+        return self._drawing(lambda env: film_again(env, episode, start, stop))
+
+    def digest(self, *, episode: Episode) -> int | None:
+        return self._drawing(lambda env: replay_digest(env, episode))
+
+    def _drawing(self, work: Callable[[Env], Any]) -> Any:
         try:
-            return film_again(self._solo_env(render=True), episode, start, stop)
+            return work(self._solo_env(render=True))
         except Exception as error:
             self._envs.note_failure(error)
             self._solo_envs.pop(True, None)

@@ -66,11 +66,6 @@ class Session:
                 try:
                     with closing(self._start()) as log:
                         return self._train(log, display, stop, on_iteration)
-                except OSError as error:
-                    raise UserError(
-                        f"Can't write to {self._run.path} ({error.strerror}). The last good "
-                        f"checkpoint and every answer stand: make room, then `{self._resume}`."
-                    ) from error
                 except LearnerLost as error:
                     reached = self.algorithm.loop.progress.updates
                     furthest, restarts = (
@@ -88,11 +83,10 @@ class Session:
     def _start(self) -> RunLog:
         if self._run.checkpoints():
             self._archive.load_checkpoint()
+            self._run.save_summary(self._summary())  # it may have been given more to do
         else:
             self._save()  # from here on, the run no longer needs its demonstration files
         loop = self.algorithm.loop
-        if not loop.delivered:
-            self._run.policy_path.unlink(missing_ok=True)
         return RunLog(self._run, loop.progress.rows_logged, loop.progress.env_steps)
 
     def _train(
@@ -135,7 +129,7 @@ class Session:
 
     def _summary(self) -> dict[str, Any]:
         loop = self.algorithm.loop
-        progress, returns = loop.progress, loop.progress.final_returns
+        progress = loop.progress
         return {
             "finished": loop.delivered is not None,
             "env_steps": progress.env_steps,
@@ -148,13 +142,25 @@ class Session:
             "checkpoint_seconds": round(self._archive.seconds_saving, 2),
             "steps_to_solve": progress.steps_to_solve,
             "reward_threshold": self.algorithm.reward_threshold,
+            **self._delivery(),
+            "learned_return": progress.learned_return,
+            "held_out_accuracy": loop.rewards and loop.rewards.held_out_accuracy,
+        }
+
+    def _delivery(self) -> dict[str, Any]:
+        """About the policy in the folder. A run that goes on keeps it until it has the next."""
+        loop, run = self.algorithm.loop, self._run
+        returns = loop.progress.final_returns
+        facts = {
             "policy_env_steps": loop.delivered and loop.delivered.env_steps,
             "score": float(np.mean(returns)) if returns else None,
             "score_standard_error": standard_error(returns) if returns else None,
             "score_episodes": len(returns),
-            "learned_return": progress.learned_return,
-            "held_out_accuracy": loop.rewards and loop.rewards.held_out_accuracy,
         }
+        if not loop.delivered and run.policy_path.exists() and run.summary_path.exists():
+            earlier = run.summary
+            return {name: earlier[name] for name in facts}
+        return facts
 
 
 @contextmanager

@@ -60,3 +60,15 @@ def test_recorded_updates_give_the_weights_of_plain_ones(settings, capfd):
     for name, weights in get_weights(plain.network).items():
         assert (get_weights(recorded.network)[name] == weights).all(), name
     assert capfd.readouterr().err == ""
+
+
+def test_no_number_that_a_recording_holds_can_change_behind_it():
+    trainer = trainer_for(episode([0, 1], [1]))
+    trainer.update(20, offline=True, penalty_share=1)
+    with pytest.raises(AttributeError, match="learning_rate"):
+        trainer._optimizer.learning_rate = 0
+    with pytest.raises(AttributeError, match="old _config"):
+        trainer._config = trainer._config.replace(learning_rate=1e-9)
+    total = torch.ones(())
+    with pytest.raises(RuntimeError, match="a recording freezes"):
+        Recorded(lambda values: total.mul_(float(values.sum())))(torch.ones(2))

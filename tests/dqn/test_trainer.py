@@ -58,11 +58,11 @@ def test_dueling_values_are_the_state_value_plus_centred_advantages():
 
 @pytest.mark.parametrize("loss", ["imitation", "margin", "cql"])
 def test_offline_terms_teach_the_demonstrated_action_without_any_reward(loss):
-    states = np.linspace(-1, 1, 41)
-    shown = episode(states, [0] * 40, actions=states[:-1] > 0)
+    states, probes = np.linspace(-1, 1, 41), np.float32([[-0.9], [-0.6], [0], [0.6], [0.9]])
+    shown = episode(states, [0] * 40, actions=abs(states[:-1]) < 0.3)
     trainer = trainer_for(shown, offline_loss=loss, offline_loss_weight=1, learning_rate=0.01)
     trainer.update(200, offline=True, penalty_share=1)
-    assert trainer.network.greedy(np.float32([[-0.8], [-0.3], [0.3], [0.8]])) == [0, 0, 1, 1]
+    assert trainer.network.greedy(probes) == [0, 0, 1, 0, 0]
 
 
 def test_a_loss_that_blows_up_is_named():

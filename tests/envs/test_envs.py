@@ -1,14 +1,12 @@
-import imageio.v2 as imageio
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from rlhf_ray import Config, UserError
-from rlhf_ray.envs.build import DEFAULT_EPISODE_LIMIT, Env
+from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.demonstrators import demonstrate
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.envs.video import film_again, play_and_film
 from tests.support import small
 
 NESTED = spaces.Dict(
@@ -54,13 +52,6 @@ def test_action_numbers_cover_the_space(action):
     )
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(None, DEFAULT_EPISODE_LIMIT), (7, 7)])
-def test_an_endless_episode_is_capped_as_a_time_out(limit, expected):
-    env = Env(small(env_kwargs={"fault": "never ends"}, max_episode_steps=limit))
-    played = play_episode(env, lambda _: 1, seed=0)
-    assert (len(played), played.truncated, played.terminated) == (expected, True, False)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -79,25 +70,3 @@ def test_scripted_demonstrators_fly_as_described(name, low, high):
     episodes = demonstrate(name, Config(demo_steps=10_000))
     assert sum(map(len, episodes)) == 10_000
     assert low < np.mean([each.total_reward for each in episodes[:-1]]) < high
-
-
-def frames_of(video, folder):
-    (folder / "clip.mp4").write_bytes(video)
-    with imageio.get_reader(folder / "clip.mp4") as reader:
-        assert reader.get_meta_data()["codec"] == "h264"
-        return list(reader.iter_data())
-
-
-def test_a_video_shows_the_episode_that_was_played(tmp_path):
-    env = Env(small(env="tests.toy_envs:Chain"), render=True)  # its frames have odd sides
-    played, video = play_and_film(env, lambda _: 0, seed=3, epsilon=0.6)
-    shown = [int(frame[7, 7::15, 0].argmax()) for frame in frames_of(video, tmp_path)]
-    assert shown == played.observations.argmax(axis=1).tolist()
-
-
-def test_a_past_episode_is_filmed_only_if_it_replays_exactly(tmp_path):
-    env = Env(small(), render=True)
-    played = play_episode(env, lambda _: 2, seed=3)
-    assert len(frames_of(film_again(env, played, 5, 10), tmp_path)) == 6
-    wayward = Env(small(env_kwargs={"fault": "ignores its seed"}), render=True)
-    assert film_again(wayward, played, 5, 10) is None

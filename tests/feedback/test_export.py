@@ -56,7 +56,16 @@ def test_csv_has_a_row_for_each_clip_and_no_formulas(run, tmp_path):
     assert (rows[1]["epsilon"], rows[1]["env_return"]) == ("0.2", "-2.0")
 
 
-@pytest.mark.parametrize("name", ["feedback.sqlite", "history.jsonl", "run.json/labels.csv"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "feedback.sqlite",
+        "history.jsonl",
+        "run.json/labels.csv",
+        "report.csv",
+        "checkpoints/0/a.json",
+    ],
+)
 def test_the_runs_own_files_are_never_overwritten(run, name):
     with pytest.raises(UserError):
         export_labels(run, run.path / name)

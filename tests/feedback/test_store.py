@@ -46,12 +46,25 @@ def test_repeats_are_ignored_and_order_is_kept():
     store = Store(None)
     for key, step in [("b", 1), ("a", 2), ("b", 3)]:
         store.add_query(make_query(key, step), [])
-    answers = [Answer("a", "y", None), Answer("b", "x", (1, 2)), Answer("a", "y", (2, 1))]
+    answers = [Answer("a", "y", None), Answer("b", "x", (1, 2)), Answer("a", "y", None, 3)]
 
     assert [store.add_answer(answer) for answer in answers] == [True, True, False]
     assert store.answers() == answers[:2]
     assert [(query.key, query.step) for query in store.queries()] == [("b", 1), ("a", 2)]
     assert [query.key for query in store.queries(known={"b"})] == ["a"]
+
+
+def test_a_different_answer_replaces_the_first_which_stays_marked():
+    store = Store(None)
+    store.add_query(make_query("a"), [])
+    first, second, third = (Answer("a", "x", r, s) for s, r in enumerate([(1, 2), (2, 1), (1, 2)]))
+
+    assert [store.add_answer(answer) for answer in (first, second, first)] == [True, True, False]
+    assert store.answers() == [second]
+    assert store.add_answer(third)
+    assert [(answer, answer.revision) for answer in store.answers()] == [(third, 2)]
+    kept = store.database.run("SELECT ranks, replaced_at >= answered_at FROM replaced_answers")
+    assert kept == [("[1.0, 2.0]", 1), ("[2.0, 1.0]", 1)]
 
 
 def test_a_query_that_fails_halfway_leaves_nothing():

@@ -242,3 +242,20 @@ def test_the_page_works_under_a_proxys_own_address_and_path(serve, browser):
     page.unroute_all(behavior="ignoreErrors")
 
     assert [answer.labeller for answer in site.store.answers()] == ["labeller-1"]
+
+
+def test_an_answer_from_a_second_device_replaces_the_first(serve, browser):
+    site = serve()
+    link = site.invite("labeller-1")
+    laptop, phone = open_link(browser, link), open_link(browser, link, **PHONE)
+    for page in (laptop, phone):
+        wait_until_playing(page, 3)
+    shown = positions_on_screen(phone)
+    phone.keyboard.type("3")
+
+    submit_ranking(laptop, "123")
+    submit_ranking(phone, "21")
+
+    expect(phone.locator("#receipt")).to_have_text("Answer replaced ✓")
+    [answer] = site.store.answers()
+    assert (ranks_as_shown(answer, shown), answer.revision) == ([3, 2, 1], 1)

@@ -196,10 +196,21 @@ def test_a_run_stops_once_solved_twice_and_is_scored_on_other_seeds():
     assert np.mean(progress.final_returns) != algorithm.loop.checks.best[0][0]
 
 
+@pytest.mark.parametrize(("crashes", "is_confirmed"), [(0, True), (6, False)])
+def test_a_lucky_confirmation_does_not_hide_the_first_pass_s_crashes(crashes, is_confirmed):
+    landings = [215.0, 235.0] * 50
+    with algorithm_for(small(reward_threshold=200, eval_episodes=100)) as algorithm:
+        checks = algorithm.loop.checks
+        checks._play = lambda _, seeds: landings[: len(seeds)]
+        first_pass = [-150.0] * crashes + landings[crashes:]
+        assert np.mean(first_pass) > 200
+        assert checks._is_confirmed(algorithm.loop.snapshot(), first_pass) == is_confirmed
+
+
 def test_without_confirmation_the_first_pass_stops_the_run():
     config = small(reward_threshold=8, steps=50_000, feedback="none", confirm_solved=False)
     with algorithm_for(config) as algorithm, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(algorithm.loop.checks, "_is_confirmed", lambda _: False)
+        patch.setattr(algorithm.loop.checks, "_is_confirmed", lambda *_: False)
         result = train_until(algorithm)
         assert algorithm.loop.delivered.env_steps == result["steps_to_solve"] < 10_000
 
@@ -232,3 +243,37 @@ def test_the_published_presets_run(preset):
         learner = learner_of(algorithm)
     assert learner.trainer.network.spread.tolist() == [255]
     assert learner.replay.offline_rows_per_batch() == 0
+
+
+def test_a_second_answer_takes_the_place_of_the_first_in_the_rewards():
+    config, store = small(intervention_steps=[256], bonus=1, steps=9_000), Store(None)
+    with algorithm_for(config, teacher=Absent(config, store, 20)) as algorithm:
+        train_until(algorithm, lambda result: result["phase"] == "waiting")
+        for ranks, expected in (
+            ((1, 2, 3, 4, 5), [1, 0.5, 0, -0.5, -1]),
+            ((5, 4, 3, 2, 1), [-1, -0.5, 0, 0.5, 1]),
+            (None, [0] * 5),
+        ):
+            store.add_answer(Answer(store.keys()[0], "someone", ranks))
+            algorithm.loop.interventions.sync()
+            feedback = column(learner_of(algorithm).replay.offline, "feedback_rewards")
+            assert feedback[19::20].tolist() == expected
+
+
+@pytest.mark.parametrize("feedback", ["bonus", "reward-model"])
+def test_the_env_reward_weight_sets_the_env_s_share_of_what_is_learned_from(feedback):
+    sizes = {}
+    for weight in (1, 0.001, 100):
+        # With no update before it, the first query is the same at every weight.
+        config = small(feedback=feedback, env_reward_weight=weight, max_queries=2)
+        config = config.replace(intervention_steps=[0], pretrain_updates=0, demos="given")
+        with algorithm_for(config, demonstrations=demonstrations()) as algorithm:
+            train_until(algorithm, lambda result: result["queries_answered"])
+            table, scale = (learner := learner_of(algorithm)).replay.offline, learner.trainer
+        both, taught = (
+            table.batch(table.rows_since(0), 1, 1, each).returns * scale.reward_scale
+            for each in (weight, 0)
+        )
+        sizes[weight] = np.array([(both - taught).abs().sum(), taught.abs().sum()])
+    assert sizes[0.001] / sizes[1] == pytest.approx([0.001, 1], rel=0.01)
+    assert sizes[100] / sizes[1] == pytest.approx([1, 0.01], rel=0.01)

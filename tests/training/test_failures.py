@@ -180,6 +180,25 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(ray_cluster, tmp_path, monk
     assert rlhf_ray.resume(run).summary["env_steps"] == 2_500
 
 
+def test_a_run_that_goes_on_keeps_its_delivered_policy_until_the_next(ray_cluster, tmp_path):
+    run = rlhf_ray.train(small(out=tmp_path))
+    policy, score = run.policy_path.read_bytes(), run.summary["score"]
+    config, seen = run.config.replace(steps=4_000, checkpoint_seconds=1e-3), []
+
+    def look():
+        summary = run.summary
+        seen.append((run.policy_path.read_bytes(), summary["finished"], summary["score"]))
+
+    with (
+        closing(Store(run.feedback_path)) as store,
+        open_session(run, config, store, None, (), time.monotonic()) as session,
+    ):
+        session.run(look)
+    assert seen[0] == seen[1] == (policy, False, score)
+    assert run.summary["finished"]
+    assert run.policy_path.read_bytes() != policy
+
+
 def test_retention_bounds_the_folder(ray_cluster, tmp_path):
     config = small(
         out=tmp_path,

@@ -8,14 +8,23 @@ import rlhf_ray
 from rlhf_ray import UserError
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
+from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.simulated import SimulatedTeacher
 from rlhf_ray.feedback.store import Store
-from tests.support import algorithm_for, column, learner_of, same_weights, small, train_until
-from tests.toy_envs import prefers_the_target
+from tests.support import (
+    TAUGHT_RETURN,
+    algorithm_for,
+    column,
+    frames_of,
+    learner_of,
+    same_weights,
+    small,
+    train_until,
+    true_return,
+)
+from tests.toy_envs import Walk
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-
-BEST_RETURN = 14.5  # about what heading straight for the target earns
 
 
 def preferences(pays="none", **settings):
@@ -30,11 +39,6 @@ def preferences(pays="none", **settings):
     return small(**defaults | settings)
 
 
-def true_return(policy):
-    env = Env(small())
-    return np.mean([prefers_the_target(play_episode(env, policy.choose, s)) for s in range(30)])
-
-
 @pytest.mark.parametrize(
     "settings",
     [
@@ -47,7 +51,7 @@ def true_return(policy):
 def test_a_task_with_no_reward_is_learned_from_rankings_at_no_extra_steps(settings):
     with algorithm_for(preferences(**settings)) as algorithm:
         result = train_until(algorithm)
-        assert true_return(algorithm.policy()) > 0.7 * BEST_RETURN
+        assert true_return(algorithm.policy()) > TAUGHT_RETURN
         assert algorithm.loop.rewards.held_out_accuracy > 0.7
     assert result["queries_answered"] == 12
     assert algorithm.loop.progress.online_steps == result["num_env_steps_sampled_lifetime"] == 3_500
@@ -102,17 +106,71 @@ def test_at_weight_zero_scrambled_rewards_give_the_same_weights(settings):
     assert same_weights(runs[0][0], runs[1][0])
 
 
-def test_an_env_that_cannot_be_replayed_gets_episodes_filmed_as_they_are_played():
-    config, store = (
-        preferences(env_kwargs={"fault": "ignores its seed"}, steps=500, max_queries=1),
-        Store(None),
+class NotedWalk(Walk):
+    first_goals = {}
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.first_goals.setdefault(seed, self.goal)
+        return result
+
+
+@pytest.mark.parametrize(
+    ("chance", "pays", "steps_played_for_ranking"),
+    [("own", True, 240), ("own", False, 240), ("seeded", False, 0)],
+)
+def test_each_video_is_of_the_stored_episode(chance, pays, steps_played_for_ranking):
+    config = preferences(
+        env=f"{__name__}:NotedWalk",
+        env_kwargs={"chance": chance, "pays": pays},
+        teacher="random",
+        intervention_steps=[256, 512],
+        steps=1_200,
+        max_queries=5,
     )
-    teacher = SimulatedTeacher(config, store, 20)
+    NotedWalk.first_goals.clear()
+    teacher = SimulatedTeacher(config, store := Store(None), 20)
     teacher.watches_videos, teacher.ask = True, store.add_query
     with algorithm_for(config, teacher=teacher) as algorithm:
-        train_until(algorithm)
-    assert algorithm.loop.progress.online_steps == 400
-    assert all(store.video(store.keys()[0], position) for position in range(5))
+        assert train_until(algorithm)["queries_answered"] == 5
+    assert algorithm.loop.progress.online_steps == 1_200 - steps_played_for_ranking
+    for query in store.queries():
+        for position, clip in enumerate(query.clips):
+            frames = np.array(frames_of(store.video(query.key, position)))
+            assert frames[0, 10, 10::20, 1].argmin() == NotedWalk.first_goals[clip.seed]
+            assert (frames[:, 30, 10::20, 0].argmin(axis=1) == clip.observations[:, 0]).all()
+
+
+@pytest.mark.parametrize("clip_steps", [None, 10])
+def test_held_out_accuracy_leaves_out_clips_that_the_model_was_fitted_to(clip_steps):
+    env = Env(small())
+    played = [play_episode(env, lambda _: 1, seed, epsilon=1) for seed in range(8)]
+    clips = [each.clip(0, clip_steps or 20) for each in played]
+    again = [each.clip(5, 15) if clip_steps else replace(each) for each in played]
+    queries = {
+        "first": Query("first", 0, tuple(clips[:5])),
+        "same clips": Query("same clips", 0, tuple(again[:5])),
+        "three new": Query("three new", 0, (*again[3:5], *clips[5:])),
+    }
+    answers = [Answer(key, "someone", (1, 2, 3, 4, 5)) for key in queries]
+    with algorithm_for(preferences(clip_steps=clip_steps)) as algorithm:
+        progress = algorithm.loop.progress
+        for count in (1, 2, 3):
+            algorithm.loop.rewards.apply(queries, answers[:count])
+    assert [pairs for _, pairs in progress.held_out] == [3]
+
+
+def test_a_second_answer_takes_the_place_of_the_first_in_the_model():
+    env = Env(small())
+    left, right = (play_episode(env, lambda _, a=action: a, seed=0) for action in (0, 2))
+    config, store = preferences(teacher="human", max_queries=0), Store(None)
+    store.add_query(Query("extra-1", 0, (left, right)))
+    with algorithm_for(config, teacher=SimulatedTeacher(config, store, 20)) as algorithm:
+        for ranks, sign in (((1, 2), 1), ((2, 1), -1), (None, 0)):
+            store.add_answer(Answer("extra-1", "someone", ranks))
+            algorithm.loop.interventions.sync()
+            first, second = algorithm.loop.rewards.learned_returns([left, right])
+            assert np.sign(first - second) == sign
 
 
 def test_an_earlier_run_s_answers_teach_a_new_one(tmp_path):
@@ -124,7 +182,7 @@ def test_an_earlier_run_s_answers_teach_a_new_one(tmp_path):
     again = preferences(teacher="human", max_queries=0, labels_from=first.path, seed=1)
     second = rlhf_ray.train(again.replace(out=tmp_path / "second"))
     assert second.summary["queries_answered"] == 0
-    assert true_return(rlhf_ray.load_policy(second)) > 0.7 * BEST_RETURN
+    assert true_return(rlhf_ray.load_policy(second)) > TAUGHT_RETURN
     with pytest.raises(UserError, match="observations or actions differ"):
         rlhf_ray.train(again.replace(env="CartPole-v1", env_kwargs={}, out=tmp_path / "third"))
 

@@ -52,7 +52,8 @@ export class Connection {
       if (error.status !== 422) throw error; // only a flat refusal is not worth trying again
     }
     storage.remove(key);
-    this.page.onReceipt(!news ? "refused" : news.counted ? "counted" : "repeat");
+    const outcome = news?.replaced ? "replaced" : news?.counted ? "counted" : "repeat";
+    this.page.onReceipt(news ? outcome : "refused");
     return news;
   }
 }

@@ -10,6 +10,7 @@ const IDLE_MS = 180_000;
 const CLOCK_MS = 100;
 const RECEIPTS = {
   counted: "Saved ✓",
+  replaced: "Answer replaced ✓",
   repeat: "Already saved ✓",
   refused: "The server refused that answer.",
 };
@@ -64,7 +65,8 @@ function onTrouble(error) {
   if (news?.closed) return;
   const unsent = connection.unsent.length;
   const kept = unsent ? ` ${plural(unsent, "answer")} will be sent from this browser.` : "";
-  warn(`No connection. Trying again…${kept}`);
+  const cause = error.status === 507 ? "The run's disk can't be written to" : "No connection";
+  warn(`${cause}. Trying again…${kept}`);
 }
 
 function onReceipt(outcome) {

@@ -1,0 +1,29 @@
+"""What earlier releases stored, restated so that their runs go on as they did."""
+
+from typing import Any
+
+_FIRST_FALLBACK_EPISODE_STEPS = 2_000
+
+
+def upgraded_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """Of a config.yaml or a checkpoint."""
+    if "fallback_episode_steps" in stored:
+        return stored
+    upgraded = stored | {"fallback_episode_steps": _FIRST_FALLBACK_EPISODE_STEPS}
+    if (weight := weight_in_reward_scale(stored)) != 1:
+        upgraded["env_reward_weight"] = 1.0
+        if stored.get("bonus"):
+            upgraded["bonus"] = stored["bonus"] / weight
+        if stored.get("reward_scale"):
+            upgraded["reward_scale"] = stored["reward_scale"] * weight
+    return upgraded
+
+
+def weight_in_reward_scale(stored: dict[str, Any]) -> float:
+    """The first release's fitted scales undid `env_reward_weight`, so it moves into the scale."""
+    return 1.0 if "fallback_episode_steps" in stored else stored.get("env_reward_weight") or 1.0
+
+
+def upgraded_progress(stored: dict[str, Any]) -> dict[str, Any]:
+    """Of a checkpoint."""
+    return {"unscheduled_made": int(stored["has_asked_last_queries"])} | stored
