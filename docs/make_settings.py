@@ -11,7 +11,7 @@ INTRODUCTION = """# Settings
 
 Give these as `--set KEY=VALUE`, in a `--config` YAML file, or to `rlhf_ray.Config`. Numbers may be
 written `1e5` or `100_000`. `preset` and `scale` are taken there too: see
-[Training](training.md#presets).
+[Training](training.md#presets). Outside quotes, a no-break or full-width space counts as a space.
 """
 
 
