@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.quick_start import Preload, quick_start
-from rlhf_ray.signals import sigterm_as_ctrl_c
+from rlhf_ray.signals import reclaim_sigterm, sigterm_as_ctrl_c
 from rlhf_ray.watchdog import Watchdog
 
 _PRIVATE_RAY = {
@@ -85,6 +85,7 @@ def start_ray(
         else:
             ray_constants.ENABLE_RAY_CLUSTER = False
             _start_private(num_cpus, preload)
+    reclaim_sigterm()  # Ray's C++ sets a handler too, which prints a stack trace
     return True
 
 

@@ -14,7 +14,7 @@ def sigterm_as_ctrl_c() -> Iterator[None]:
 
     Repeats are ignored: `timeout` and schedulers send several, and insist with SIGKILL.
     """
-    if threading.current_thread() is not threading.main_thread():
+    if not _is_main_thread():
         yield
         return
     is_first = True
@@ -31,6 +31,17 @@ def sigterm_as_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL if previous is None else previous)
+
+
+def reclaim_sigterm() -> None:
+    """Undo a handler that native code has set behind Python's back."""
+    handler = signal.getsignal(signal.SIGTERM)
+    if handler is not None and _is_main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
 
 # The first raylet, or as many as the argument says, is given up as Ray gives one up after 30 s.
 SLOW_START = """
-import sys, psutil, ray
+import signal, sys, psutil, ray
 from ray._private.node import Node
 from rlhf_ray import UserError
 from rlhf_ray.cluster import ray_session
@@ -37,6 +37,10 @@ Node.start_ray_processes = time_out
 try:
     with ray_session(1):
         print(ray.get(ray.remote(lambda: "It works.").remote()))
+        signal.raise_signal(signal.SIGTERM)
+        print("SIGTERM was ignored.")
+except KeyboardInterrupt:
+    pass
 except UserError as error:
     print(error)
 assert len(family) > 4
@@ -97,6 +101,7 @@ def test_sigterm_to_every_process_saves_the_run_and_leaves_nothing(tmp_path):
         driver.resume()
         assert driver.wait(120) == 130, log.read_text()
     assert not any(map(is_alive, family))
+    assert "SIGTERM" not in log.read_text()
     steps = run.summary["env_steps"]
     assert steps >= run.history()[-1]["env_steps"] > 0
     assert log.read_text().endswith(
