@@ -1,12 +1,13 @@
 """The run's settings as an RLlib AlgorithmConfig."""
 
+import gc
 import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayActorError, RayTaskError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
@@ -22,6 +23,7 @@ from rlhf_ray.hardware import NO_GPU, default_runner_count, has_local_gpu
 from rlhf_ray.training.learner import DQNLearner
 from rlhf_ray.training.module import QModule
 from rlhf_ray.training.runner import DQNEnvRunner
+from rlhf_ray.training.runner_pool import last_line
 from rlhf_ray.waiting import waiting_for
 
 # Settings that RLlib's own builder methods set, and their attributes there.
@@ -34,6 +36,7 @@ _RLLIB_NAMES = {
     "num_learners": "num_learners",
     "seed": "seed",
 }
+_LEARNER_STARTS = 3
 
 
 class RLHFDQNConfig(AlgorithmConfig):
@@ -132,9 +135,10 @@ class RLHFDQNConfig(AlgorithmConfig):
         return Demand(self.num_learners)
 
     def build_learner_group(self, **kwargs: Any) -> Any:
-        with self._waiting_for_learners():
+        for _ in range(_LEARNER_STARTS):
             try:
-                return super().build_learner_group(**kwargs)
+                with self._waiting_for_learners():
+                    return super().build_learner_group(**kwargs)
             except RayTaskError as error:
                 if not self.num_gpus_per_learner:
                     raise
@@ -142,6 +146,10 @@ class RLHFDQNConfig(AlgorithmConfig):
                     f"A learner couldn't start on its GPU ({one_line(error.cause)}): "
                     "check its node's driver and torch, or set device=cpu."
                 ) from error
+            except RayActorError as error:  # Ray takes seconds to notice that a node has gone
+                cause = last_line(error)
+            gc.collect()  # or the learners that did start would keep their room
+        raise UserError(f"The learners can't start ({cause}): check their nodes.")
 
     def _waiting_for_learners(self) -> AbstractContextManager[None]:
         """Nothing can go on without them, so RLlib waits for their nodes without limit."""

@@ -20,6 +20,11 @@ _START_SECONDS = 120  # starting may take longer than a short runner_timeout
 logger = logging.getLogger(__name__)
 
 
+def last_line(error: RayError) -> str:
+    """Ray's account of an actor's death ends with its cause, often after a traceback."""
+    return str(error).strip().rpartition("\n")[2]
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     runner: int
@@ -88,7 +93,7 @@ class RunnerPool:
     def _announce_failed_start(self, runner: int, error: RayError) -> None:
         if not self._has_told_of_failure:  # the others mostly fail the same way
             self._has_told_of_failure = True
-            cause = str(error).strip().splitlines()[-1]
+            cause = last_line(error)
             logger.warning("Runner %d couldn't start (%s). Going on without it.", runner, cause)
 
     def _present(self) -> list[int]:

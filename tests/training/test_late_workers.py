@@ -1,11 +1,15 @@
-"""Runners that are late or never start, on a Ray that can't grow."""
+"""Runners and learners that are late or never start, on a Ray that can't grow."""
 
 import os
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import pytest
 import ray
+from ray.exceptions import ActorDiedError
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rlhf_ray import RLHFDQNConfig, waiting
+from rlhf_ray import RLHFDQNConfig, UserError, waiting
 from rlhf_ray.training.learners import Learners
 from rlhf_ray.training.runner import DQNEnvRunner
 from tests.support import algorithm_for, small, train_until, wait_for
@@ -53,3 +57,18 @@ def test_a_lone_env_s_episodes_reach_every_learner_whole():
     for seed, start in [(0, 0), (0, 5), (1, 0), (1, 5), (2, 0)]:
         learners.add_online([SimpleNamespace(stream=0, seed=seed, start=start)], 0)
     assert received == [[(0, 0), (0, 5), (2, 0)], [(1, 0), (1, 5)]]
+
+
+def test_learners_whose_node_goes_as_they_start_are_started_again(ray_cluster):
+    config = RLHFDQNConfig(small(num_learners=1))
+    with patch.object(AlgorithmConfig, "build_learner_group") as build:
+        build.side_effect = [ActorDiedError(), "the group"]
+        assert config.build_learner_group() == "the group"
+        build.side_effect = ActorDiedError()
+        with pytest.raises(UserError, match="The learners can't start"):
+            config.build_learner_group()
+
+
+def test_learners_whose_node_is_gone_for_good_are_not_waited_for(ray_cluster):
+    with pytest.raises(UserError, match="The learners need 9 CPUs, and the cluster has 8"):
+        RLHFDQNConfig(small(num_learners=9)).build_learner_group()
