@@ -52,21 +52,27 @@ file_mounts:
   ~/dist: dist
 
 setup_commands:
-  - sudo apt-get update -qq && sudo apt-get install -y -qq python3-venv
+  # On first boot Ubuntu's own upgrades hold apt's locks, and the launcher gives up on any failure.
+  - >-
+    timeout 900 sh -c 'until sudo apt-get update -qq &&
+    sudo DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv; do sleep 5; done'
   - python3 -m venv ~/venv
-  - ~/venv/bin/pip install --constraint ~/dist/constraints.txt "$(ls ~/dist/rlhf_ray-*.whl)[cluster]"
+  - >-
+    ~/venv/bin/pip install --constraint ~/dist/constraints.txt
+    "$(ls ~/dist/rlhf_ray-*.whl)[atari,cluster,minari,onnx]"
   - ~/venv/bin/pip install --force-reinstall --no-deps ~/dist/rlhf_ray-*.whl
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 
 # Ray posts one report even with usage statistics off, so its address is pointed at nothing.
+# It keeps a socket open to each worker, so a shell's usual 1,024 descriptors run out.
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    ulimit -n hard; RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
     ray start --head --port=6379 --disable-usage-stats --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ulimit -n hard; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,46 +1,55 @@
-"""cluster.yaml's own commands, run here on loopback, with nodes that can't see the run folder."""
+"""cluster.yaml's cluster, grown from zero by Ray's autoscaler. Workers can't see the run folder."""
 
 import json
 import os
 import re
-import secrets
-import shlex
+import resource
 import shutil
-import socket
+import signal
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+import tomllib
+from contextlib import closing
 from pathlib import Path
 
-import boto3
 import jsonschema
-import psutil
 import pytest
 import ray
+import torch
 import yaml
-from moto.server import ThreadedMotoServer
 
 import rlhf_ray
 from rlhf_ray.datasets.rllib_json import write_episodes
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.feedback.store import Store
-from tests.support import COMMAND, ROOT, cli, config_file, is_alive, small, wait_for
+from tests.stand_in_cloud import BUCKET, LAUNCHER, has_namespaces, stand_in_cloud
+from tests.support import COMMAND, ROOT, config_file, small, wait_for
 
-LAUNCHER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-# The `ray` command. The setting that keeps Ray on loopback also makes it refuse to start a second
-# node, so the command's own check, and nothing else, is shown that setting turned off.
-RAY = [
-    sys.executable,
-    "-c",
-    "import types; from ray.scripts import scripts as s;"
-    "shown = vars(s.ray_constants) | {'ENABLE_RAY_CLUSTER': True};"
-    "s.ray_constants = types.SimpleNamespace(**shown);"
-    "s.main()",
-]
 OWN = {"env": "my_task:Line", "teacher": "my_task:prefers_the_target", "demos": "demos.json"}
+TRAIN = [*COMMAND, "train", "--config", "settings.yaml"]
+SUBMIT = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", ".", "--"]
+INTERRUPTED = 130
+# Added to the user's module: each node that steps the env leaves its descriptor limit in a file.
+NOTING_ITS_NODE = """
+class NotingItsNode(Line):
+    def __init__(self, notes, **kwargs):
+        import resource
+        super().__init__(**kwargs)
+        note = Path(notes, os.environ.get("RAY_CLOUD_INSTANCE_ID", "driver"))
+        self.note = lambda: note.write_text(str(resource.getrlimit(resource.RLIMIT_NOFILE)[0]))
+
+    def step(self, action):
+        if self.total_steps == 100:
+            self.note()
+        return super().step(action)
+"""
+CAPACITY_SEEN_FROM_A_WORKER = """
+import ray
+from rlhf_ray.capacity import Capacity
+ray.init("auto")
+print(ray.get(ray.remote(lambda: str(Capacity.at_most())).remote()))
+"""
 
 
 def test_the_launcher_config_fits_ray_s_schema_and_opens_nothing():
@@ -50,242 +59,187 @@ def test_the_launcher_config_fits_ray_s_schema_and_opens_nothing():
     assert LAUNCHER["auth_mode"] == "token"
     assert "0.0.0.0" not in json.dumps(LAUNCHER)
     assert all(node["node_config"]["SecurityGroupIds"] for node in nodes.values())
-    assert [name for name, node in nodes.items() if "GPU" in node["resources"]] == ["learner"]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def test_nodes_install_every_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (extras,) = re.findall(r"\.whl\)\[(.*?)\]", " ".join(LAUNCHER["setup_commands"]))
+    assert set(extras.split(",")) == project["optional-dependencies"].keys() - {"dev"}
 
 
-def can_unshare():
-    return (
-        shutil.which("unshare")
-        and not subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode
-    )
-
-
-@dataclass
-class Cluster:
-    address: str
-    dashboard: str
-    environment: dict
-    home: Path
-    private: Path  # workers see an empty folder here
-    stack: ExitStack
-
-    def start_node(self, command, *extra, hidden=False):
-        """Runs a `ray start` line of cluster.yaml, on this cluster's ports."""
-        words = shlex.split(command.replace("$RAY_HEAD_IP:6379", self.address))
-        # The autoscaler would call AWS.
-        words = [word for word in words if not word.startswith(("--autoscaling", "--port"))]
-        words[words.index("ray") : words.index("ray") + 1] = RAY
-        ports = [
-            f"--{name}-port={free_port()}"
-            for name in ("dashboard-agent-listen", "runtime-env-agent")
-        ]
-        words = [
-            "env",
-            *words,
-            *extra,
-            *ports,
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-            "--block",
-        ]
-        if hidden:
-            words = [
-                "unshare",
-                "-rm",
-                "sh",
-                "-c",
-                'mkdir -p "$1" && mount -t tmpfs none "$0" && mount -t tmpfs none "$1" '
-                '&& shift && exec "$@"',
-                self.private,
-                self.home / "ray/session_latest/runtime_resources",  # Ray's copies of a job's files
-                *words,
-            ]
-        log = self.home / f"{secrets.token_hex(4)}.log"
-        with log.open("w") as file:
-            node = psutil.Popen(
-                words, env=self.environment, cwd=self.home, stdout=file, stderr=file
-            )
-        self.stack.callback(end, node)
-        wait_for(lambda: "--block" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
-        return node
-
-    def add_worker(self):
-        return self.start_node(
-            LAUNCHER["worker_start_ray_commands"][-1], "--num-cpus=1", hidden=True
-        )
-
-    def project(self, name, **settings):
-        """A user's folder: their env and teacher, demonstrations, and settings."""
-        folder = self.private / name
-        folder.mkdir()
-        shutil.copy(ROOT / "tests/toy_envs.py", folder / "my_task.py")
-        env = Env(small())
-        write_episodes(folder / "demos.json", [play_episode(env, lambda _: 2, 0)], env.spaces)
-        config_file(folder, **OWN | settings)
-        return folder
-
-
-def end(node):
-    family = [node, *node.children(recursive=True)] if is_alive(node) else []
-    for process in family:
-        with suppress(psutil.NoSuchProcess):  # workers end by themselves once their raylet has
-            process.kill()
-    psutil.wait_procs(family, timeout=10)
-
-
-@pytest.fixture(scope="module")
-def storage():
-    """A local S3-compatible server, and the environment that points at it."""
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    environment = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
+def test_setup_outlasts_another_process_s_hold_on_apt(tmp_path):
+    stubs = {
+        "sudo": 'exec env "$@"',
+        "sleep": "",
+        "apt-get": "echo $1 >> calls; case $(grep -c . calls) in 1|3) exit 100;; esac",
     }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in environment.items():
-            patch.setenv(name, value)
-        boto3.client("s3").create_bucket(Bucket="results")
-        yield environment
-    server.stop()
+    for name, script in stubs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    command = ["bash", "-c", LAUNCHER["setup_commands"][0]]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    calls = (tmp_path / "calls").read_text().split()
+    assert calls == ["update", "update", "install", "update", "install"]
 
 
 @pytest.fixture(scope="module")
-def cluster(storage, tmp_path_factory):
-    if not can_unshare():
-        pytest.skip("hiding the run folder from worker nodes needs Linux mount namespaces")
-    with ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        # As on a launched cluster. This file also keeps Ray from querying cloud metadata.
-        (home / "ray_bootstrap_config.yaml").write_text("{}")
-        environment = {
-            k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "PYTHONPATH"))
-        } | {
-            "HOME": str(home),
-            "PYTHONUNBUFFERED": "1",
-            "RAY_AUTH_MODE": LAUNCHER["auth_mode"],
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-        }
-        port, dashboard = free_port(), free_port()
-        made = Cluster(
-            f"127.0.0.1:{port}",
-            f"http://127.0.0.1:{dashboard}",
-            environment,
-            home,
-            tmp_path_factory.mktemp("private"),
-            stack,
-        )
-        made.start_node(
-            LAUNCHER["head_start_ray_commands"][-1],
-            f"--num-cpus={LAUNCHER['available_node_types']['head']['resources']['CPU']}",
-            f"--port={port}",
-            f"--dashboard-port={dashboard}",
-            f"--ray-client-server-port={free_port()}",
-            f"--temp-dir={home / 'ray'}",
-        )
-        made.add_worker()
-        yield made
+def launched_cloud():
+    if not has_namespaces():
+        pytest.skip("stand-in nodes need Linux namespaces, with unshare, nsenter and ip")
+    with stand_in_cloud() as cloud:
+        yield cloud
 
 
-def test_a_submitted_job_s_results_outlive_the_head(cluster, tmp_path):
-    folder, uri = cluster.project("job", num_env_runners=1), "s3://results/job"
-    job = [*COMMAND, "train", "--config", "settings.yaml", "--out", "mine", "--storage", uri]
-    submit = [
-        *RAY,
-        "job",
-        "submit",
-        "--address",
-        cluster.dashboard,
-        "--working-dir",
-        ".",
-        "--",
-        *job,
-    ]
-    result = subprocess.run(
-        submit, cwd=folder, env=cluster.environment, capture_output=True, text=True, timeout=300
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    on_head = cluster.home / "rlhf-ray/mine"
-    assert rlhf_ray.Run.open(on_head).summary["finished"]
-    answers = Store(on_head / "feedback.sqlite").answers()
+@pytest.fixture
+def cloud(launched_cloud):
+    """With no workers. Those that are asked for boot only once the test lets them."""
+    yield launched_cloud
+    launched_cloud.end_commands()
+    launched_cloud.hold_new_machines()
+    launched_cloud.lose_machines()
+
+
+def project(cloud, name, **settings):
+    """A user's folder: their env and teacher, demonstrations, and settings."""
+    folder = cloud.private / name
+    folder.mkdir()
+    (folder / "my_task.py").write_text((ROOT / "tests/toy_envs.py").read_text() + NOTING_ITS_NODE)
+    env = Env(small())
+    write_episodes(folder / "demos.json", [play_episode(env, lambda _: 2, 0)], env.spaces)
+    config_file(folder, **OWN | settings)
+    return folder
+
+
+def wait_for_idle_machines_to_go(cloud):
+    wait_for(lambda: not cloud.machines())
+
+
+def test_a_job_whose_runners_never_come_ends_and_its_results_outlive_the_head(cloud):
+    folder, uri = project(cloud, "job", num_env_runners=32, runner_timeout=0.01), f"{BUCKET}/job"
+    job = cloud.start(*SUBMIT, *TRAIN, "--out", "mine", "--storage", uri, cwd=folder)
+    output = job.ends_with(0)
+    assert output.count("Waiting for the cluster to provide 32 CPUs for runners.") == 1
+    assert "was silent" not in output
+    assert cloud.machines() == ["rollout", "rollout"]
+    on_head = cloud.home / "rlhf-ray/mine"
+    assert rlhf_ray.Run.open(on_head).summary["env_steps"] == 1_500
+    with closing(Store(on_head / "feedback.sqlite")) as store:
+        answers = store.answers()
     shutil.rmtree(on_head)
 
-    result = cli("resume", uri, "--steps", 2_000, "--num-env-runners", 0, cwd=folder)
-    assert result.returncode == 0, result.stderr
+    script = f"""import rlhf_ray
+rlhf_ray.resume({uri!r}, steps=2_000, num_env_runners=0, address="auto")
+rlhf_ray.write_report([{uri!r}], "report.html")"""
+    cloud.start(sys.executable, "-c", script, cwd=folder).ends_with(0)
     (fetched,) = (folder / "runs").iterdir()
     assert len(answers) == 2
-    assert Store(fetched / "feedback.sqlite").answers() == answers
-    shutil.rmtree(fetched)
-    rlhf_ray.write_report([uri], tmp_path / "report.html")
-    assert re.search(r",2000,", (tmp_path / "report.csv").read_text())
+    with closing(Store(fetched / "feedback.sqlite")) as store:
+        assert store.answers() == answers
+    assert ",2000," in (folder / "report.csv").read_text()
 
 
-def test_a_search_on_several_nodes_shares_its_storage(cluster):
-    folder = cluster.project("search")
+def test_a_learner_waits_for_the_gpu_node_that_it_brings_up(cloud):
+    folder = project(cloud, "gpu", num_learners=1, device="auto")
+    waiting = "Waiting for the cluster to provide 1 GPU for 1 learner."
+    run = cloud.start(*TRAIN, "--address", "auto", cwd=folder)
+    too_many = ["--num-learners", 3, "--set", "device=cuda", "--out", "too-many"]
+    refused = cloud.start(*TRAIN, "--address", "auto", *too_many, cwd=folder)
+    assert "Error: Ray has too few GPUs for 3 learners" in refused.ends_with(2)
+    run.wait_until(lambda: waiting in run.output and cloud.machines() == ["learner"])
+    run.send_signal(signal.SIGTERM)
+    assert "Stopped. To go on" in run.ends_with(INTERRUPTED)
+    assert "Traceback" not in run.output
+
+    job = cloud.start(*SUBMIT, *TRAIN, "--set", "device=cuda", cwd=folder)
+    job.wait_to_say(waiting)
+    cloud.let_machines_boot()
+    if torch.cuda.is_available():
+        job.ends_with(0)
+    else:  # the learner is placed, and finds that its node's card is only a claim
+        job.wait_to_say("Error: A learner couldn't start on its GPU")
+        job.ends_with(1)
+    wait_for_idle_machines_to_go(cloud)
+
+
+def test_a_run_takes_runners_in_as_they_come_and_outlives_their_node(cloud):
+    notes = cloud.home / "notes"
+    notes.mkdir()
+    folder = project(
+        cloud,
+        "joined",
+        env="my_task:NotingItsNode",
+        env_kwargs={"notes": str(notes), "sleep": 5e-4},
+        num_env_runners=2,
+        steps=10**7,
+        teacher="human",
+        intervention_steps=[256, 6_000],
+        wait_timeout=0.1,
+    )
+    run = rlhf_ray.Run(folder / "run")
+    driver = cloud.start(*TRAIN, "--out", "run", "--address", "127.0.0.1:6379", cwd=folder)
+
+    def train_on(steps):
+        def reached():
+            return max((row["env_steps"] for row in run.history()), default=0)
+
+        goal = reached() + steps
+        driver.wait_until(lambda: reached() >= goal)
+
+    def nodes_that_sampled():
+        return list(notes.glob("rollout-*"))
+
+    driver.wait_to_say("Waiting for the cluster to provide 2 CPUs for runners.")
+    train_on(1_000)
+    cloud.let_machines_boot()
+    driver.wait_to_say("Every runner has joined.")
+    driver.wait_until(lambda: len(nodes_that_sampled()) == 1)
+    assert cloud.machines() == ["rollout"]
+    with closing(Store(run.feedback_path)) as store:
+        driver.wait_until(lambda: len(store.keys()) == 2)
+        assert all(store.video(key, position) for key in store.keys() for position in range(5))
+
+    cloud.hold_new_machines()
+    cloud.lose_machines()
+    driver.wait_to_say("was lost")
+    train_on(2_000)
+    cloud.let_machines_boot()
+    driver.wait_until(lambda: len(nodes_that_sampled()) == 2)
+    driver.send_signal(signal.SIGINT)
+    assert "was silent" not in driver.ends_with(INTERRUPTED)
+    assert [row["eval/return"] for row in run.history() if "eval/return" in row][-1] > 8
+    limits = {int(note.read_text()) for note in nodes_that_sampled()}
+    assert limits == {resource.getrlimit(resource.RLIMIT_NOFILE)[1]}
+    wait_for_idle_machines_to_go(cloud)
+
+
+def test_a_search_waits_for_its_nodes_which_share_its_storage(cloud):
+    folder = project(cloud, "search")
     settings = yaml.safe_load((folder / "settings.yaml").read_text())
-    settings = {name: value for name, value in settings.items() if name not in ("seed", "n_step")}
     spec = {
-        "settings": settings,
+        "settings": {k: v for k, v in settings.items() if k not in ("seed", "n_step")},
         "search": {"n_step": {"grid": [1, 3]}},
         "objective": "area",
         "seeds": 1,
         "confirm_seeds": 0,
     }
     (folder / "search.yaml").write_text(yaml.safe_dump(spec))
-    command = ["tune", "search.yaml", "--address", cluster.address]
-    assert "--storage" in cli(*command, cwd=folder, env=cluster.environment).stderr
-    result = cli(*command, "--storage", "s3://results/search", cwd=folder, env=cluster.environment)
-    assert result.returncode == 0, result.stderr
+    tune, uri = [*COMMAND, "tune", "search.yaml", "--address", "auto"], f"{BUCKET}/search"
+    waiting = "Waiting for the cluster to provide 1 CPU for each trial."
+    search = cloud.start(*tune, "--storage", uri, cwd=folder)
+    assert "give the search a --storage URI" in cloud.start(*tune, cwd=folder).ends_with(2)
+    search.wait_until(lambda: waiting in search.output and cloud.machines() == ["rollout"])
+    search.send_signal(signal.SIGTERM)
+    assert "Stopped. To go on" in search.ends_with(INTERRUPTED)
+    assert "Traceback" not in search.output
+
+    search = cloud.start(*tune, "--storage", uri, cwd=folder)
+    search.wait_to_say(waiting)
+    asked = cloud.start(sys.executable, "-c", CAPACITY_SEEN_FROM_A_WORKER)
+    cloud.let_machines_boot()
+    assert "at most 136 CPUs and at most 2 GPUs" in asked.ends_with(0)
+    search.ends_with(0)
     shutil.rmtree(folder / "runs")
-    rlhf_ray.write_report(["s3://results/search"], folder / "report.html")
+    cloud.start(*COMMAND, "report", uri, "--out", "report.html", cwd=folder).ends_with(0)
     assert (folder / "report.csv").read_text().count("n_step=") == 2
-
-
-def test_nodes_share_no_disk_and_one_may_be_lost(cluster):
-    doomed = cluster.add_worker()
-    folder = cluster.project(
-        "joined",
-        num_env_runners=2,
-        steps=8_000,
-        env_kwargs={"sleep": 5e-4},
-        teacher="human",
-        wait_timeout=0.1,
-        runner_timeout=30,
-    )
-    run, log = rlhf_ray.Run(folder / "run"), folder / "log"
-    with log.open("w") as file:
-        command = [
-            *COMMAND,
-            "train",
-            "--config",
-            "settings.yaml",
-            "--out",
-            "run",
-            "--address",
-            cluster.address,
-        ]
-        driver = psutil.Popen(
-            command, cwd=folder, env=cluster.environment, stdout=file, stderr=file
-        )
-    cluster.stack.callback(end, driver)
-    wait_for(lambda: len(run.history()) > 6 or driver.poll() is not None)
-    end(doomed)
-    assert driver.wait(240) == 0, log.read_text()
-    assert re.search(r"Runner \d was (lost|silent)", log.read_text())
-    assert run.summary["env_steps"] == 8_000
-    assert run.summary["score"] > 8
-    store = Store(run.feedback_path)
-    assert all(store.video(key, position) for key in store.keys() for position in range(5))
-    assert len(store.keys()) == 2
+    wait_for_idle_machines_to_go(cloud)
