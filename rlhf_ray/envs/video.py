@@ -17,6 +17,7 @@ from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Playthrough, play_episode
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
+from rlhf_ray.signals import sparing_children
 
 # Drawing is the main cost of a clip, so faster envs are filmed at every second or third step.
 MAX_FRAMES_PER_SECOND = 30
@@ -58,7 +59,8 @@ class Camera:
         if self._start <= step <= self._stop and is_due:
             frame = self._fitted(play.env.render())
             try:
-                self._writer.append_data(frame)
+                with sparing_children():  # the first frame starts ffmpeg
+                    self._writer.append_data(frame)
             except OSError:
                 raise self._unwritten() from None
 

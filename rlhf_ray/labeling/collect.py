@@ -36,7 +36,7 @@ def collect_answers(
         planned = store.count_filmed() + new_queries
         needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
         with (
-            suppress(KeyboardInterrupt, SystemExit),  # Ray turns SIGTERM into the latter
+            suppress(KeyboardInterrupt),
             ray_session(),
             open_desk(run, options, needed) as desk,
         ):

@@ -165,7 +165,7 @@ class Session:
 
 @contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event, so that the run stops where it can be saved."""
+    """The first Ctrl-C sets the event, so that the run stops where it can be saved."""
     stop = threading.Event()
 
     def request(*_: object) -> None:
@@ -174,7 +174,7 @@ def _stop_requests() -> Iterator[threading.Event]:
         stop.set()
 
     is_main = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    signals = (signal.SIGINT,) if is_main else ()
     previous = [signal.signal(number, request) for number in signals]
     try:
         yield stop
