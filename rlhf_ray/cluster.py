@@ -174,7 +174,9 @@ def _join(address: str) -> None:
     # A job's own --working-dir has brought its modules already.
     modules = [] if in_submitted_job() else _modules_from_current_folder()
     try:
-        ray.init(address, runtime_env={"py_modules": modules}, logging_level=logging.ERROR)
+        # With an empty list, Ray fails to start any worker.
+        runtime_env = {"py_modules": modules} if modules else None
+        ray.init(address, runtime_env=runtime_env, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise UserError(f"Can't join the Ray cluster at {address}: {one_line(error)}") from error
 

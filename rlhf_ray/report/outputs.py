@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from rlhf_ray.errors import UserError
-from rlhf_ray.run_folder import write_atomically
+from rlhf_ray.run_folder import write_output
 
 DEFAULT_NAME = "report.html"
 # How the files of every release so far begin. A CSV with a column added is no longer ours.
@@ -39,14 +39,8 @@ class Outputs:
         return cls(html, csv)
 
     def write(self, page: str, figures: str) -> None:
-        try:
-            self.html.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.html, page.encode())
-            write_atomically(self.csv, figures.encode("utf-8-sig"))
-        except OSError as error:
-            raise UserError(
-                f"Can't write {self.html}: {error.strerror}. Choose another --out."
-            ) from None
+        write_output(self.html, page.encode())
+        write_output(self.csv, figures.encode("utf-8-sig"))
 
 
 def _check_replaceable(path: Path, own: re.Pattern[bytes]) -> None:
