@@ -13,8 +13,8 @@ from benchmarks import harness
 from benchmarks.peers import runs
 from benchmarks.peers.trial import CHECK_INTERVAL, RECIPES
 from rlhf_ray import RLHFDQN, Config, RLHFDQNConfig
-from rlhf_ray.cluster import ray_session
-from rlhf_ray.report.measures import Record
+from rlhf_ray.cluster.start import ray_session
+from rlhf_ray.report.measures import RunResult
 
 SEEDS, PEER_SEEDS = range(10), range(5)
 RECIPE_NAMES = {"zoo": "RL Zoo's", "ours": "ours"}
@@ -32,7 +32,7 @@ EQUAL_WORK = PLAIN_DQN | RECIPES["zoo"]
 UNCHECKED = {"eval_interval": 10**9, "eval_episodes": 2}
 
 
-def seconds_to_solve(record: Record) -> float:
+def seconds_to_solve(record: RunResult) -> float:
     step = record.summary["steps_to_solve"]
     checks = harness.logged_times(record, "eval/return")
     return next((seconds for at, _, seconds in checks if at == step), math.inf)

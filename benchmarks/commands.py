@@ -17,8 +17,8 @@ from pathlib import Path
 
 import rlhf_ray
 from rlhf_ray import Config, Run
-from rlhf_ray.config_file import format_settings
-from rlhf_ray.datasets.rllib_json import write_episodes
+from rlhf_ray.config.files import format_settings
+from rlhf_ray.data.formats.rllib_json import write_episodes
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
 

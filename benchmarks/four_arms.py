@@ -3,9 +3,9 @@
 python -m benchmarks.four_arms
 """
 
-from benchmarks.harness import CACHE, ROOT, code_version, run_all
+from benchmarks.harness import CACHE, ROOT, code_version, markdown, run_all
 from rlhf_ray import tune
-from rlhf_ray.config_file import read_settings
+from rlhf_ray.config.files import read_settings
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.page import read_search
 from rlhf_ray.tuning.spec import ARM, Candidate, Spec
@@ -30,7 +30,7 @@ def main() -> None:
         tables.comparison_table,
         tables.offline_table,
     ):
-        print(f"\n{make(methods).markdown()}")
+        print(f"\n{markdown(make(methods))}")
     (ROOT / "docs/images/four_arms.png").write_bytes(plots.learning_curves(methods))
 
 

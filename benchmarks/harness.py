@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from rlhf_ray import Config, Run
-from rlhf_ray.capacity import Capacity
-from rlhf_ray.cluster import ray_session
-from rlhf_ray.config_file import format_settings
-from rlhf_ray.hardware import cpu_count
-from rlhf_ray.report.measures import Record
+from rlhf_ray.cluster.capacity import Capacity
+from rlhf_ray.cluster.hardware import cpu_count
+from rlhf_ray.cluster.start import ray_session
+from rlhf_ray.config.files import format_settings
+from rlhf_ray.report.measures import RunResult
+from rlhf_ray.report.tables import TextTable
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / "benchmarks" / ".cache"
 # These parts of the package can't change what a run learns.
-_IRRELEVANT = {"cli", "labeling", "report", "__pycache__"}
+_IRRELEVANT = {"cli", "web", "report", "__pycache__"}
 
 
 @cache
@@ -44,7 +45,7 @@ def folder_for(settings: Mapping[str, Any], seed: int) -> Path:
     return CACHE / code_version() / key / f"seed-{seed}"
 
 
-def run(settings: Mapping[str, Any], seed: int) -> Record:
+def run(settings: Mapping[str, Any], seed: int) -> RunResult:
     """One whole process, timed. Its summary gains `process_seconds`."""
     folder = folder_for(settings, seed)
     timing = folder / "process.json"
@@ -61,12 +62,12 @@ def run(settings: Mapping[str, Any], seed: int) -> Record:
         timing.write_text(
             json.dumps({"started_at": started, "process_seconds": time.time() - started})
         )
-    record = Record.read(folder)
+    record = RunResult.read(folder)
     record.summary.update(json.loads(timing.read_text()))
     return record
 
 
-def logged_times(record: Record, metric: str) -> list[tuple[int, float, float]]:
+def logged_times(record: RunResult, metric: str) -> list[tuple[int, float, float]]:
     """Each logged step and value of a metric from `run`, and the seconds since its launch."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -85,7 +86,9 @@ def _train(settings: Mapping[str, Any], seed: int, folder: Path) -> None:
     print(f"{dict(settings)} seed {seed}: {Run(folder).summary['score']:.1f}", file=sys.stderr)
 
 
-def run_all(rows: Mapping[str, tuple[Mapping[str, Any], Sequence[int]]]) -> dict[str, list[Record]]:
+def run_all(
+    rows: Mapping[str, tuple[Mapping[str, Any], Sequence[int]]],
+) -> dict[str, list[RunResult]]:
     """Each row's settings on its seeds, a core for each run. On a GPU they share the card."""
     import ray
 
@@ -101,4 +104,9 @@ def run_all(rows: Mapping[str, tuple[Mapping[str, Any], Sequence[int]]]) -> dict
             gpus = math.floor(100 * Capacity.now().gpus / cpu_count()) / 100
             train = ray.remote(num_gpus=gpus, max_calls=0)(_train)
             ray.get([train.remote(*job, folder) for folder, job in jobs.items()])
-    return {name: [Record.read(folder) for folder in each] for name, each in folders.items()}
+    return {name: [RunResult.read(folder) for folder in each] for name, each in folders.items()}
+
+
+def markdown(table: TextTable) -> str:
+    lines = [table.header, ["---"] * len(table.header), *table.rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

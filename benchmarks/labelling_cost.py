@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from rlhf_ray.run_folder import Run
+from rlhf_ray.storage.run_folder import Run
 from tests.browser import launch_browser, open_link, submit_ranking, wait_until_playing
-from tests.labeling.support import client
 from tests.support import running, wait_for
+from tests.web.support import client
 
 ROUNDS, SPELL_SECONDS = 6, 2
 SETTINGS = {

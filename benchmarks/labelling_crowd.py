@@ -19,11 +19,11 @@ import numpy as np
 import psutil
 import ray
 
-from rlhf_ray.cluster import ray_session
-from rlhf_ray.config import Config, PageOptions
-from rlhf_ray.labeling.desk import Desk, open_desk
-from rlhf_ray.run_folder import Run
-from tests.labeling.support import filmed_query, video
+from rlhf_ray.cluster.start import ray_session
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.web.teacher import PageTeacher, open_page
+from tests.web.support import filmed_query, video
 
 LABELLERS, QUERIES, ANSWERS_PER_QUERY, CLIPS = 50, 400, 5, 5
 ANSWERS = QUERIES * ANSWERS_PER_QUERY
@@ -31,9 +31,11 @@ TIME_LIMIT_SECONDS = 300
 
 
 class Crowd:
-    def __init__(self, desk: Desk) -> None:
-        self.link = desk.link
-        self.actor = psutil.Process(ray.get(desk.actor.__ray_call__.remote(lambda _: os.getpid())))
+    def __init__(self, people: PageTeacher) -> None:
+        self.link = people.link
+        self.actor = psutil.Process(
+            ray.get(people.actor.__ray_call__.remote(lambda _: os.getpid()))
+        )
         self.sent: list[tuple[str, tuple[int, ...]]] = []  # who, and the ranks they meant
         self.submit_seconds: list[float] = []
         self.killed_at = self.back_at = 0.0
@@ -84,13 +86,13 @@ class Crowd:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ray_session():
         run = Run.create(Config(out=Path(folder, "run"), answers_per_query=ANSWERS_PER_QUERY))
-        with open_desk(run, PageOptions()) as desk:
+        with open_page(run, PageOptions()) as people:
             for number in range(QUERIES):
-                desk.ask(*filmed_query(str(number), CLIPS))
-            desk.announce()
-            crowd, started = Crowd(desk), time.monotonic()
+                people.ask(*filmed_query(str(number), CLIPS))
+            people.announce()
+            crowd, started = Crowd(people), time.monotonic()
             asyncio.run(crowd.work())
-            seconds, answers = time.monotonic() - started, desk.answers()
+            seconds, answers = time.monotonic() - started, people.answers()
 
     sent, stored = Counter(crowd.sent), Counter((a.labeller, a.ranks) for a in answers)
     lost, doubled = (sent - stored).total(), (stored - sent).total()

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import Browser
 
-from rlhf_ray.cluster import ray_session
-from rlhf_ray.config import Config, PageOptions
+from rlhf_ray.cluster.start import ray_session
+from rlhf_ray.config.config import Config, PageOptions
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.demonstrators import expert
 from rlhf_ray.envs.video import play_and_film
 from rlhf_ray.feedback.query import Query
-from rlhf_ray.labeling.desk import open_desk
-from rlhf_ray.run_folder import Run
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.web.teacher import open_page
 from tests.browser import launch_browser, open_link, wait_until_playing
 from tests.support import running, wait_for
 
@@ -45,11 +45,11 @@ def submit_to_next_query(browser: Browser, folder: Path) -> list[float]:
     pilot = expert(env, config.rng("pilot"))
     played = [play_and_film(env, pilot, *pair) for pair in enumerate(config.clip_epsilons())]
     clips, videos = zip(*played, strict=True)
-    with ray_session(), open_desk(Run.create(config), PageOptions()) as desk:
+    with ray_session(), open_page(Run.create(config), PageOptions()) as people:
         for number in range(SUBMITS + 1):
-            desk.ask(Query(str(number), 0, clips), videos)
-        desk.announce()
-        page, times = open_link(browser, desk.link), []
+            people.ask(Query(str(number), 0, clips), videos)
+        people.announce()
+        page, times = open_link(browser, people.link), []
         for _ in range(SUBMITS):
             wait_until_playing(page, 5)
             page.keyboard.type("31524", delay=120)  # about as fast as anyone could

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rlhf_ray import RLHFDQN, Config, RLHFDQNConfig, load_policy
-from rlhf_ray.cluster import ray_session
+from rlhf_ray.cluster.start import ray_session
 from rlhf_ray.envs.build import Env
 from rlhf_ray.feedback.simulated import SimulatedTeacher
 from rlhf_ray.feedback.store import Store
@@ -40,7 +40,7 @@ def clip_seconds() -> list[float]:
 def act_microseconds() -> float:
     algorithm = RLHFDQN(RLHFDQNConfig(Config(feedback="none", num_env_runners=0)))
     with tempfile.TemporaryDirectory() as folder:
-        algorithm.policy().save(Path(folder, "policy.safetensors"))
+        algorithm.loop.policy().save(Path(folder, "policy.safetensors"))
         policy = load_policy(Path(folder, "policy.safetensors"))
     observation = Env(Config()).reset(0)
     return 1e6 * float(

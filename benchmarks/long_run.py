@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from rlhf_ray import Config, Run
-from rlhf_ray.dqn.replay import Replay
+from rlhf_ray.data.replay import Replay
 from rlhf_ray.envs.build import Env
 
 STEPS, BUFFER = 160_000, 20_000

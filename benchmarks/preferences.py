@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import CACHE, run_all
+from benchmarks.harness import CACHE, markdown, run_all
 from rlhf_ray import Config, load_policy
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import EnvPool, Greedy, GreedyEpisodes, evaluation_seeds
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.statistics import summarise
-from rlhf_ray.report.tables import Table, spelled
+from rlhf_ray.report.tables import TextTable, spelled
 
 FIVE, TEN = range(5), range(10)
 ALONE = {"preset": "preferences", "teacher": "oracle", "offline_probe_episodes": 0}
@@ -105,7 +105,7 @@ def mean_return(task: str, greedy: Greedy, seed: int) -> float:
     return float(np.mean([outcome.total_reward for outcome in outcomes or ()]))
 
 
-def true_score(task: str, record: Record) -> float:
+def true_score(task: str, record: RunResult) -> float:
     """The delivered policy's return on the real task, over 100 fresh episodes."""
     if record.config.env == TRUE_ENVS[task]:
         return record.summary["score"]
@@ -153,7 +153,7 @@ def main() -> None:
         "Result",
         "Held-out accuracy",
     ]
-    print(Table("", "", header, lines).markdown())
+    print(markdown(TextTable("", "", header, lines)))
     refits = (
         records["Novice, 30 oracle rankings (the default)"]
         + records["No demonstrations, 100 oracle rankings"]

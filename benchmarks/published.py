@@ -3,7 +3,7 @@
 python -m benchmarks.published
 """
 
-from benchmarks.harness import ROOT, run_all
+from benchmarks.harness import ROOT, markdown, run_all
 from rlhf_ray.report import plots, tables
 
 SEEDS = range(3)
@@ -30,7 +30,7 @@ ROWS = {
 def main() -> None:
     methods = run_all({name: (settings, SEEDS) for name, settings in ROWS.items()})
     for make in (tables.results_table, tables.steps_table, tables.offline_table):
-        print(f"\n{make(methods).markdown()}")
+        print(f"\n{markdown(make(methods))}")
     for name, prefix in (("published", "budrys"), ("ten_interventions", "defaults")):
         shown = {label: records for label, records in methods.items() if label.startswith(prefix)}
         (ROOT / f"docs/images/{name}.png").write_bytes(plots.learning_curves(shown))

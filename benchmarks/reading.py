@@ -16,7 +16,7 @@ from ray.rllib.offline.json_writer import JsonWriter
 from ray.rllib.policy.sample_batch import SampleBatch
 
 from rlhf_ray import Config
-from rlhf_ray.datasets.reading import read_episodes
+from rlhf_ray.data.formats.reading import read_episodes
 from rlhf_ray.envs.build import Env
 
 LINE, EPISODE = 200, 250

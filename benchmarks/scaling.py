@@ -8,7 +8,7 @@ import sys
 import time
 
 from rlhf_ray import RLHFDQN, Config, RLHFDQNConfig
-from rlhf_ray.cluster import ray_session
+from rlhf_ray.cluster.start import ray_session
 
 TASKS = {
     "simulated": {"env": "benchmarks.tasks:sleepy"},

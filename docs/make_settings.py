@@ -1,8 +1,6 @@
-"""Write docs/settings.md from the descriptions in rlhf_ray/config.py."""
+"""Write docs/settings.md from the descriptions in rlhf_ray/config/."""
 
-import inspect
 import json
-import re
 from pathlib import Path
 
 from rlhf_ray import Config
@@ -17,22 +15,25 @@ written `1e5` or `100_000`. `preset` and `scale` are taken there too: see
 
 def render() -> str:
     lines, defaults = [INTRODUCTION.rstrip()], Config().model_dump(mode="json")
-    for heading, name in re.findall(
-        r"^    (?:# (.+)|(\w+):)", inspect.getsource(Config), re.MULTILINE
-    ):
-        if heading:
-            lines.append(f"\n## {heading}\n\n| Setting | Default | Meaning |\n|---|---|---|")
-            continue
-        field, default = Config.model_fields[name], defaults[name]
-        shown = "unset" if default is None else f"`{json.dumps(default)}`"
-        words = [
-            f"`{word}`"
-            for word in getattr(field.annotation, "__args__", ())
-            if isinstance(word, str)
-        ]
-        choices = f" One of {', '.join(words)}." if words else ""
-        lines.append(f"| `{name}` | {shown} | {field.description}{choices} |")
+    listed = set()
+    for group in reversed(Config.__mro__):
+        own = [name for name in getattr(group, "model_fields", ()) if name not in listed]
+        if own:
+            lines.append(f"\n## {group.__doc__.rstrip('.')}\n")
+            lines += ["| Setting | Default | Meaning |", "|---|---|---|"]
+            lines += [row(name, defaults[name]) for name in own]
+            listed.update(own)
     return "\n".join(lines) + "\n"
+
+
+def row(name: str, default: object) -> str:
+    field = Config.model_fields[name]
+    shown = "unset" if default is None else f"`{json.dumps(default)}`"
+    words = [
+        f"`{word}`" for word in getattr(field.annotation, "__args__", ()) if isinstance(word, str)
+    ]
+    choices = f" One of {', '.join(words)}." if words else ""
+    return f"| `{name}` | {shown} | {field.description}{choices} |"
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import pytest
 
-from rlhf_ray.cluster import ray_session
+from rlhf_ray.cluster.start import ray_session
 
 
 @pytest.fixture(scope="session")

@@ -106,7 +106,7 @@ def train_until(algorithm, is_reached=lambda result: result["done"]):
 
 
 def learner_of(algorithm):
-    return algorithm.learner_group._learner
+    return algorithm.learner_group._learner.learner
 
 
 def column(table, name):

@@ -6,7 +6,7 @@ import tempfile
 import torch
 from trial import ENV, Trial
 
-from rlhf_ray.cluster import ray_session
+from rlhf_ray.cluster.start import ray_session
 
 STEPS_PER_ROUND = 4
 

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from rlhf_ray.cli.options import option
+from rlhf_ray.config.config import Config
 from rlhf_ray.errors import UserError
 
 app = typer.Typer(help="Look at and convert demonstrations.", no_args_is_help=True)
@@ -17,8 +19,8 @@ def info(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Count the episodes, steps, returns and actions."""
-    from rlhf_ray.datasets.demonstrations import describe_episodes
-    from rlhf_ray.datasets.reading import read_episodes
+    from rlhf_ray.data.demonstrations import describe_episodes
+    from rlhf_ray.data.formats.reading import read_episodes
 
     facts = describe_episodes(read_episodes(path))
     if as_json:
@@ -29,10 +31,8 @@ def info(
     print(f"Total reward:  {facts['total_reward']:,.2f}")
     print(f"Returns:       {', '.join(f'{k} {v:,.1f}' for k, v in facts['returns'].items())}")
     print(f"Observations:  shape {tuple(facts['observation_shape'])}")
-    if facts["action_counts"]:
-        print(
-            f"Actions:       {', '.join(f'{k}: {v:,}' for k, v in facts['action_counts'].items())}"
-        )
+    if counts := facts["action_counts"]:
+        print(f"Actions:       {', '.join(f'{k}: {v:,}' for k, v in counts.items())}")
 
 
 @app.command()
@@ -41,19 +41,17 @@ def convert(
     dest: Annotated[str, typer.Argument(help="A new .json file, or minari:ID.")],
     env: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Its time limit tells which `dones` are time-outs."),
+        option("ID", "Its time limit tells which `dones` are time-outs."),
     ] = None,
     time_limit: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="N|none",
-            help="The recording's own limit, if not the env's: `dones` there are time-outs.",
+        option(
+            "N|none", "The recording's own limit, if not the env's: `dones` there are time-outs."
         ),
     ] = None,
 ) -> None:
     """Write demonstrations as RLlib JSON or as a Minari dataset."""
-    from rlhf_ray.config import Config
-    from rlhf_ray.datasets import demonstrations
+    from rlhf_ray.data import demonstrations
     from rlhf_ray.envs.build import Env
 
     limits = [_time_limit(text) for text in time_limit or ()]

@@ -3,14 +3,12 @@
 import atexit
 import gc
 import sys
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
 
 import typer
 
-from rlhf_ray.cli import data, export, people, runs, studies
-from rlhf_ray.errors import Interrupted, UserError
+from rlhf_ray.cli import data, people, runs, studies
+from rlhf_ray.cli.options import with_option_groups
+from rlhf_ray.errors import UserError, say
 
 app = typer.Typer(
     help="Teach a Gymnasium agent with demonstrations and people's rankings, on Ray.",
@@ -20,26 +18,11 @@ app = typer.Typer(
 )
 
 
-def _saying_how_to_go_on(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer exits with 130 on Ctrl-C, but says nothing."""
-
-    @wraps(command)
-    def run(**options: Any) -> None:
-        try:
-            command(**options)
-        except Interrupted as interruption:
-            print(interruption, file=sys.stderr)
-            raise
-
-    return run
-
-
-app.command()(_saying_how_to_go_on(runs.train))
-app.command()(_saying_how_to_go_on(runs.resume))
-app.command("eval")(runs.evaluate)
-app.command()(_saying_how_to_go_on(studies.tune))
-for command in (people.record, people.label, people.invite, studies.report, export.export):
-    app.command()(command)
+for command in (
+    *(runs.train, runs.resume, runs.evaluate, studies.tune),
+    *(people.record, people.label, people.invite, studies.report, runs.export),
+):
+    app.command("eval" if command is runs.evaluate else None)(with_option_groups(command))
 app.add_typer(data.app, name="data")
 
 
@@ -48,9 +31,9 @@ def main() -> None:
     try:
         sys.exit(app(standalone_mode=False))
     except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         sys.exit(2)
     except typer.TyperException as error:
         if message := " ".join(error.format_message().split()):
-            print(f"Error: {message} See --help.", file=sys.stderr)
+            say(f"Error: {message} See --help.")
         sys.exit(2)

@@ -2,17 +2,15 @@
 
 import shlex
 import signal
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from rlhf_ray.cli.page_options import Host, Port, PublicUrl, Share
-from rlhf_ray.errors import UserError
-
-if TYPE_CHECKING:
-    from rlhf_ray.feedback.store import AnswersPerQuery
+from rlhf_ray.cli.options import PublicUrl, option
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.config.files import parse_assignments
+from rlhf_ray.errors import UserError, say
 
 MAX_NEW_QUERIES = 10_000
 
@@ -21,52 +19,41 @@ LocalRun = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", s
 
 def label(
     run: LocalRun,
-    new_queries: Annotated[
-        int, typer.Option(metavar="N", help="Make this many more queries with the saved policy.")
-    ] = 0,
+    new_queries: Annotated[int, option("N", "Make more queries, with the saved policy.")] = 0,
     answers_per_query: Annotated[
         str | None,
-        typer.Option(
-            metavar="N|everyone",
-            help="How many people answer each query. By default, as the run's config says.",
-        ),
+        option("N|everyone", "People for each query. Default: the run's."),
     ] = None,
-    host: Host = "127.0.0.1",
-    port: Port = None,
-    share: Share = False,
-    public_url: PublicUrl = None,
+    *,
+    page: PageOptions,
 ) -> None:
     """Collect answers without training, until Ctrl-C. `resume` learns from them."""
-    from rlhf_ray.config import PageOptions
-    from rlhf_ray.labeling.collect import collect_answers
-    from rlhf_ray.run_folder import Run
+    from rlhf_ray.api.labelling import collect_answers
+    from rlhf_ray.storage.run_folder import Run
 
     if not 0 <= new_queries <= MAX_NEW_QUERIES:
         raise UserError(f"--new-queries can't be {new_queries}: give 0 to {MAX_NEW_QUERIES:,}.")
-    options = PageOptions(host=host, port=port, share=share, public_url=public_url)
     needed = None if answers_per_query is None else _answers_per_query(answers_per_query)
     _stop_cleanly_on_signals()
-    answers = collect_answers(Run.open(run), options, new_queries, needed)
+    answers = collect_answers(Run.open(run), page, new_queries, needed)
     print(f"New answers: {answers}. To learn from them: rlhf-ray resume {shlex.quote(str(run))}")
 
 
 def invite(
     run: LocalRun,
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help="What their answers are filed under.")
-    ],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Their answers' author.")],
     revoke: Annotated[
         bool, typer.Option("--revoke", help="End this person's links. Their answers stay.")
     ] = False,
     public_url: PublicUrl = None,
 ) -> None:
     """Print a personal link to the labelling page, or revoke one."""
-    from rlhf_ray.labeling import invitations
-    from rlhf_ray.run_folder import Run
+    from rlhf_ray.storage.run_folder import Run
+    from rlhf_ray.web.access import invitations
 
     if revoke:
         invitations.revoke(Run.open(run), name)
-        print(f"The links of {name} no longer work.", file=sys.stderr)
+        say(f"The links of {name} no longer work.")
     else:
         print(invitations.invite(Run.open(run), name, public_url))
 
@@ -74,39 +61,28 @@ def invite(
 def record(
     out: Annotated[
         Path,
-        typer.Option(
-            metavar="PATH", help="A folder, or a .json file. Episodes are added to what is there."
-        ),
+        option("PATH", "A folder or a .json file, which episodes are added to."),
     ],
-    env: Annotated[
-        str, typer.Option(metavar="ID", help="A Gymnasium id, or module:factory.")
-    ] = "LunarLander-v3",
-    speed: Annotated[
-        float, typer.Option(metavar="X", help="Slow the game to this share of its frame rate.")
-    ] = 1.0,
+    env: Annotated[str, option("ID", "An id, or module:factory.")] = "LunarLander-v3",
+    speed: Annotated[float, option("X", "Slow the game to this share of its frame rate.")] = 1.0,
     keys: Annotated[
         str | None,
-        typer.Option(metavar="MAP", help="Keys for action numbers: left=1,left+up=4,none=0."),
+        option("MAP", "Keys for action numbers: left=1,left+up=4,none=0."),
     ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set env_kwargs or max_episode_steps."),
     ] = None,
-    host: Host = "127.0.0.1",
-    port: Port = None,
-    share: Share = False,
-    public_url: PublicUrl = None,
+    *,
+    page: PageOptions,
 ) -> None:
     """Play in the browser and save demonstrations, until Ctrl-C."""
-    from rlhf_ray.config import Config, PageOptions
-    from rlhf_ray.config_file import parse_assignments
-    from rlhf_ray.labeling.record import record_demonstrations
+    from rlhf_ray.api.recording import record_demonstrations
 
-    options = PageOptions(host=host, port=port, share=share, public_url=public_url)
     # A weight of 0 lets in envs that give no reward.
     config = Config(env=env, env_reward_weight=0).replace(**parse_assignments(settings or ()))
     _stop_cleanly_on_signals()
-    saved = record_demonstrations(config, out, options, speed, keys)
+    saved = record_demonstrations(config, out, page, speed, keys)
     print(f"Episodes in {out}: {saved.episodes} ({saved.steps:,} steps).")
     if saved.episodes:
         command = ["rlhf-ray", "train", "--env", config.env, "--demos", str(out)]
@@ -120,7 +96,7 @@ def _stop_cleanly_on_signals() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-def _answers_per_query(text: str) -> "AnswersPerQuery":
+def _answers_per_query(text: str) -> int | Literal["everyone"]:
     if text == "everyone":
         return "everyone"
     if text.isdecimal() and len(text) < 7 and int(text) > 0:

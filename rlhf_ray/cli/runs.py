@@ -1,36 +1,25 @@
-"""Commands that train and score."""
+"""Commands about one run."""
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rlhf_ray.cli.page_options import Host, Port, PublicUrl, Share
+from rlhf_ray.cli.options import (
+    MaxQueries,
+    RayOptions,
+    RunFolder,
+    StepBudget,
+    given,
+    option,
+)
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.config.files import parse_assignments, read_settings
+from rlhf_ray.errors import UserError
 
 if TYPE_CHECKING:
-    from rlhf_ray.run_folder import Run
-
-
-def option(metavar: str, text: str, *names: str, panel: str | None = None) -> Any:
-    return typer.Option(
-        *names, metavar=metavar, help=text, show_default=False, rich_help_panel=panel
-    )
-
-
-RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its mirror's URI.")]
-Steps = Annotated[str | None, option("N", "The budget in env steps.")]
-MaxQueries = Annotated[int | None, option("N", "The budget in rankings.")]
-Runners = Annotated[
-    int | None, option("N", "Rollout workers. Default: to fit the machine.", panel="Ray")
-]
-LearnerCount = Annotated[int | None, option("N", "Data-parallel learner processes.", panel="Ray")]
-Address = Annotated[
-    str | None, option("ADDRESS", "Join a cluster: auto, or HOST:PORT.", "--address", panel="Ray")
-]
-Storage = Annotated[
-    str | None, option("URI", "Mirror the results there, as s3://BUCKET/NAME.", panel="Ray")
-]
+    from rlhf_ray.storage.run_folder import Run
 
 
 def train(
@@ -63,7 +52,7 @@ def train(
         float | None, option("W", "How much the env's own reward counts. Default: 1.")
     ] = None,
     max_queries: MaxQueries = None,
-    steps: Steps = None,
+    steps: StepBudget = None,
     seed: Annotated[int | None, option("N", "Seeds every random choice. Default: 0.")] = None,
     instructions: Annotated[str | None, option("TEXT", "What labellers should prefer.")] = None,
     labels_from: Annotated[Path | None, option("RUN", "Start from that run's answers.")] = None,
@@ -74,56 +63,34 @@ def train(
     out: Annotated[
         Path | None, option("RUN", "The run folder. Default: a new one in runs/.")
     ] = None,
-    address: Address = None,
-    num_env_runners: Runners = None,
-    num_learners: LearnerCount = None,
-    storage: Storage = None,
-    host: Host = "127.0.0.1",
-    port: Port = None,
-    share: Share = False,
-    public_url: PublicUrl = None,
+    *,
+    ray: RayOptions,
+    page: PageOptions,
 ) -> None:
     """Train an agent. Options win over --set, --set over --config, and that over --preset."""
     options = dict(locals())
-    from rlhf_ray.config import Config, PageOptions
-    from rlhf_ray.config_file import parse_assignments, read_settings
 
     values = (read_settings(config) if config else {}) | parse_assignments(assignments or [])
-    values |= given({k: v for k, v in options.items() if k in Config.model_fields or k == "preset"})
-    settings = Config(**values)
-    page = PageOptions(host=host, port=port, share=share, public_url=public_url)
-    from rlhf_ray import api
+    values |= given(**{k: v for k, v in options.items() if k in (*Config.model_fields, "preset")})
+    settings = Config(**values | ray.settings)
+    from rlhf_ray.api import runs
 
-    _print_result(api.train(settings, page=page, address=address, storage=storage))
+    _print_result(runs.train(settings, page=page, address=ray.address, storage=ray.storage))
 
 
 def resume(
     run: RunFolder,
-    steps: Steps = None,
+    steps: StepBudget = None,
     max_queries: MaxQueries = None,
-    address: Address = None,
-    num_env_runners: Runners = None,
-    num_learners: LearnerCount = None,
-    storage: Storage = None,
-    host: Host = "127.0.0.1",
-    port: Port = None,
-    share: Share = False,
-    public_url: PublicUrl = None,
+    *,
+    ray: RayOptions,
+    page: PageOptions,
 ) -> None:
     """Go on from a run's last checkpoint, with any answers given since."""
-    from rlhf_ray import api
-    from rlhf_ray.config import PageOptions
+    from rlhf_ray.api import runs
 
-    changes = given(
-        {
-            "steps": steps,
-            "max_queries": max_queries,
-            "num_env_runners": num_env_runners,
-            "num_learners": num_learners,
-        }
-    )
-    page = PageOptions(host=host, port=port, share=share, public_url=public_url)
-    _print_result(api.resume(run, page=page, address=address, storage=storage, **changes))
+    changes = given(steps=steps, max_queries=max_queries) | ray.settings
+    _print_result(runs.resume(run, page=page, address=ray.address, storage=ray.storage, **changes))
 
 
 def evaluate(
@@ -134,25 +101,16 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each return.")] = False,
 ) -> None:
     """Score a run's policy on fresh episodes."""
-    from rlhf_ray import evaluation
+    from rlhf_ray.api import evaluation
 
     result = evaluation.evaluate(run, episodes=episodes, seed=seed, video=video)
     if as_json:
         print(json.dumps(result))
         return
-    interval = (
-        " (95% interval {:.1f} to {:.1f})".format(*result["interval"]) if episodes > 1 else ""
-    )
-    print(f"Mean return {result['mean_return']:.1f}{interval} over {episodes:,} episodes")
+    span = " (95% interval {:.1f} to {:.1f})".format(*result["interval"]) if episodes > 1 else ""
+    print(f"Mean return {result['mean_return']:.1f}{span} over {episodes:,} episodes")
     if video:
         print(f"Video: {video}")
-
-
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    from rlhf_ray.config_file import parse_assignments
-
-    given = {name: value for name, value in options.items() if value is not None}
-    return given | parse_assignments([f"steps={given['steps']}"] if "steps" in given else [])
 
 
 def _print_result(run: "Run") -> None:
@@ -176,4 +134,33 @@ def _print_result(run: "Run") -> None:
     print(f"Policy: {run.policy_path}")
     if run.video_path.exists():
         print(f"Video:  {run.video_path}")
-    print(f"Report: {run.path / 'report.html'}")
+    if (report := run.path / "report.html").exists():
+        print(f"Report: {report}")
+
+
+def export(
+    run: RunFolder,
+    onnx: Annotated[Path | None, option("FILE", "Write the policy here, as ONNX.")] = None,
+    labels: Annotated[
+        Path | None, option("FILE", "Write the answers here, as .jsonl or .csv.")
+    ] = None,
+) -> None:
+    """Write a run's policy or its answers to a file."""
+    from rlhf_ray.storage.mirror import readable
+    from rlhf_ray.storage.run_folder import Run
+
+    if not (onnx or labels):
+        raise UserError("Say what to export: --onnx FILE or --labels FILE.")
+    if onnx and onnx.suffix.lower() != ".onnx":
+        raise UserError(f"Give {onnx} a name that ends in .onnx.")
+    with readable(run) as folder:
+        if labels:
+            from rlhf_ray.feedback.export import export_labels
+
+            print(f"Wrote {export_labels(Run.open(folder), labels)} answers to {labels}.")
+        if onnx:
+            from rlhf_ray.dqn.onnx_export import export_onnx
+            from rlhf_ray.dqn.policy import load_policy
+
+            export_onnx(load_policy(folder), onnx)
+            print(f"Wrote the policy to {onnx}.")

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from rlhf_ray.cli.page_options import Host, Port, PublicUrl, Share
-from rlhf_ray.cli.runs import Address, LearnerCount, Runners, Storage, given, option
+from rlhf_ray.cli.options import RayOptions, option
+from rlhf_ray.config.config import PageOptions
+from rlhf_ray.config.files import parse_assignments
 
 
 def tune(
@@ -17,27 +18,18 @@ def tune(
     assignments: Annotated[
         list[str] | None, option("KEY=VALUE", "A key of the file, or any setting.", "--set")
     ] = None,
-    address: Address = None,
-    num_env_runners: Runners = None,
-    num_learners: LearnerCount = None,
-    storage: Storage = None,
-    host: Host = "127.0.0.1",
-    port: Port = None,
-    share: Share = False,
-    public_url: PublicUrl = None,
+    *,
+    ray: RayOptions,
+    page: PageOptions,
 ) -> None:
     """Search settings with Ray Tune. Run again, it goes on where it stopped."""
-    from rlhf_ray.config import PageOptions
-    from rlhf_ray.config_file import parse_assignments
     from rlhf_ray.report.page import read_search, search_methods
     from rlhf_ray.report.tables import comparison_table
     from rlhf_ray.tuning import search
 
-    changes = parse_assignments(assignments or [])
-    changes |= given({"num_env_runners": num_env_runners, "num_learners": num_learners})
-    page = PageOptions(host=host, port=port, share=share, public_url=public_url)
+    changes = parse_assignments(assignments or []) | ray.settings
     folder = search.tune(
-        file, out=out, changes=changes, page=page, address=address, storage=storage
+        file, out=out, changes=changes, page=page, address=ray.address, storage=ray.storage
     ).path
     results = read_search(folder)
     best, objective = results["candidates"][0], results["objective"]

@@ -1,1 +1,1 @@
-"""Networks, losses and replay, in torch and numpy alone."""
+"""The network, the policy, losses and the update."""

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rlhf_ray.config import Config
-from rlhf_ray.dqn.linear import linear
+from rlhf_ray.config.training import NetworkSettings
+from rlhf_ray.dqn.accelerate.linear import linear
 from rlhf_ray.envs.spaces import Spaces
 
 Weights = dict[str, np.ndarray]
@@ -33,15 +33,9 @@ class Architecture:
     dueling: bool
 
     @classmethod
-    def of(cls, config: Config, spaces: Spaces) -> Self:
-        return cls(
-            spaces.shape,
-            spaces.action_count,
-            config.hidden_sizes,
-            config.activation,
-            config.layer_norm,
-            config.dueling,
-        )
+    def of(cls, settings: NetworkSettings, spaces: Spaces) -> Self:
+        layers = settings.hidden_sizes, settings.activation, settings.layer_norm, settings.dueling
+        return cls(spaces.shape, spaces.action_count, *layers)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -14,7 +14,7 @@ from torch.optim.adam import adam
 
 @dataclass(frozen=True, eq=False)
 class Optimizer(ABC):
-    """Frozen, because a recording or a CUDA graph of `step` keeps the numbers that it first saw."""
+    """Frozen, because a trace or a CUDA graph of `step` keeps the numbers that it first saw."""
 
     parameters: Tensor
     learning_rate: float

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlhf_ray.config import Config
-from rlhf_ray.dqn.table import Table
+from rlhf_ray.config.training import LearningSettings
+from rlhf_ray.data.table import StepTable
 
 _SAMPLE_STEPS = 10_000
 _INPUT_SPREAD = 1 / 3  # smaller inputs make a smoother network
@@ -23,30 +23,27 @@ def observation_statistics(observations: Tensor) -> tuple[Tensor, Tensor, Tensor
     return center, torch.where(spread > 0, spread, center.abs().clamp(min=1)), is_flag
 
 
-def fit_scaling(config: Config, table: Table) -> dict[str, np.ndarray]:
+def fit_scaling(settings: LearningSettings, table: StepTable) -> dict[str, np.ndarray]:
     """From the first data seen. It then stays fixed, so that learned values keep their meaning."""
     rows = table.rows_since(0)
     rows = rows[:: max(1, len(rows) // (100 if table.spaces.is_image else _SAMPLE_STEPS))]
     # Env rewards alone, or the scale would depend on when answers arrive; and unweighted, or it
     # would undo the weight.
     with_feedback, without = (
-        table.batch(rows, _RETURN_STEPS, config.gamma, weight)
-        for weight in (float(config.uses_env_reward), 0)
+        table.batch(rows, _RETURN_STEPS, settings.gamma, weight)
+        for weight in (float(settings.uses_env_reward), 0)
     )
     size = float((with_feedback.returns - without.returns).double().square().mean().sqrt())
-    fitted = (_RETURN_SIZE / size if size > 0 else 1.0) / config.total_reward_weight
-    reward_scale = np.array(config.reward_scale or fitted)
+    fitted = (_RETURN_SIZE / size if size > 0 else 1.0) / settings.total_reward_weight
+    reward_scale = np.array(settings.reward_scale or fitted)
     if table.spaces.is_image:
         return {"center": np.zeros(0), "spread": np.zeros(0), "reward_scale": reward_scale}
     observations = without.observations.double()
     center, spread = torch.zeros_like(observations[0]), torch.ones_like(observations[0])
-    if config.observation_scaling == "pixel":
+    if settings.observation_scaling == "pixel":
         spread *= 255
-    elif config.observation_scaling == "standardize":
+    elif settings.observation_scaling == "standardize":
         center, spread, is_flag = observation_statistics(observations)
         spread = torch.where(is_flag, 1, spread / _INPUT_SPREAD)
-    return {
-        "center": center.cpu().numpy(),
-        "spread": spread.cpu().numpy(),
-        "reward_scale": reward_scale,
-    }
+    arrays = {"center": center.cpu().numpy(), "spread": spread.cpu().numpy()}
+    return arrays | {"reward_scale": reward_scale}

@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.training import LearningSettings
+from rlhf_ray.data.replay import Replay
+from rlhf_ray.data.table import Batch, StepTable
 from rlhf_ray.dqn import losses
-from rlhf_ray.dqn.graphs import Graphed
+from rlhf_ray.dqn.accelerate.cpu_trace import Traced
+from rlhf_ray.dqn.accelerate.cuda_graph import Graphed
 from rlhf_ray.dqn.network import QNetwork, flat_gradient, flatten_parameters
 from rlhf_ray.dqn.optimizers import Adam, Optimizer, RMSprop
-from rlhf_ray.dqn.recording import Recorded
-from rlhf_ray.dqn.replay import Replay
-from rlhf_ray.dqn.table import Batch, Table
 from rlhf_ray.errors import UserError
 
 _MAX_BLOCK_UPDATES = 16
 _MAX_BLOCK_ROWS = 4_096
 # What an update reads. Each is frozen, or holds tensors that are changed in place.
-_RECORDED = {"_config", "_optimizer", "_penalty_weight", "reward_scale", "network", "target"}
+_TRACED = {"_settings", "_optimizer", "_penalty_weight", "reward_scale", "network", "target"}
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,19 @@ class _Block:
 class Trainer:
     """Owns the networks and the optimiser. Nothing in an update waits for the GPU."""
 
-    def __init__(self, config: Config, network: QNetwork, replay: Replay, rank: int = 0) -> None:
-        self._config, self._rank = config, rank
+    def __init__(
+        self, settings: LearningSettings, network: QNetwork, replay: Replay, rank: int = 0
+    ) -> None:
+        self._settings, self._rank = settings, rank
         self.replay = replay
-        self.network, self.target, self.average = (
-            network,
-            copy.deepcopy(network),
-            copy.deepcopy(network),
-        )
+        self.network = network
+        self.target, self.average = copy.deepcopy(network), copy.deepcopy(network)
         self._weights, self._target_weights, self._average_weights = (
             flatten_parameters(each) for each in self.networks
         )
         self._parameters = list(network.parameters())
-        make = Adam if config.optimizer == "adam" else RMSprop
-        self._optimizer: Optimizer = make(self._weights, config.learning_rate)
+        make = Adam if settings.optimizer == "adam" else RMSprop
+        self._optimizer: Optimizer = make(self._weights, settings.learning_rate)
         self.updates = 0
         self.reward_scale = self._weights.new_ones(())
         self._penalty_weight = self._weights.new_zeros(())
@@ -59,19 +58,19 @@ class Trainer:
         self._loss_total, self._target_total = self._totals
         self._generator = torch.Generator(self._weights.device)
         self._blocks: dict[_Block, tuple[Tensor, Tensor, Callable[[], None]]] = {}
-        self._tables: tuple[Table, ...] = ()
-        # Neither a graph nor a recording can hold the call that averages several learners.
-        is_alone = config.num_learners <= 1
+        self._tables: tuple[StepTable, ...] = ()
+        # Neither a graph nor a trace can hold the call that averages several learners.
+        is_alone = settings.num_learners <= 1
         self._use_graphs = is_alone and self._weights.is_cuda
-        # A recording copies some results, which costs more than it saves once they are large.
-        is_recorded = is_alone and self._weights.is_cpu and not network.is_heavy(config.batch_size)
-        self._update_from = Recorded(self._update) if is_recorded else self._update
+        # A trace copies some results, which costs more than it saves once they are large.
+        is_traced = is_alone and self._weights.is_cpu and not network.is_heavy(settings.batch_size)
+        self._update_from = Traced(self._update) if is_traced else self._update
         # Once it has freed this much at once, glibc keeps such memory between blocks of updates.
         torch.empty(2**24, dtype=torch.uint8)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in _RECORDED and name in vars(self):
-            raise AttributeError(f"recorded updates would go on with the old {name}")
+        if name in _TRACED and name in vars(self):
+            raise AttributeError(f"traced updates would go on with the old {name}")
         super().__setattr__(name, value)
 
     @property
@@ -91,23 +90,23 @@ class Trainer:
 
     def update(self, count: int, *, offline: bool, penalty_share: float) -> dict[str, float]:
         """Make `count` updates. `penalty_share` scales the imitation or CQL term."""
-        config = self._config
-        offline_rows = config.batch_size if offline else self.replay.offline_rows_per_batch()
-        weight = 0 if config.offline_loss == "td" else config.offline_loss_weight * penalty_share
+        settings = self._settings
+        offline_rows = settings.batch_size if offline else self.replay.offline_rows_per_batch()
+        weight = (
+            0 if settings.offline_loss == "td" else settings.offline_loss_weight * penalty_share
+        )
         self._penalty_weight.fill_(weight)
         self._totals.zero_()
-        longest = min(_MAX_BLOCK_UPDATES, max(1, _MAX_BLOCK_ROWS // config.batch_size))
+        longest = min(_MAX_BLOCK_UPDATES, max(1, _MAX_BLOCK_ROWS // settings.batch_size))
         last = self.updates + count
         while self.updates < last:
-            until_target_moves = -self.updates % config.target_update_interval
-            updates = min(
-                longest, last - self.updates, until_target_moves or config.target_update_interval
-            )
+            interval = settings.target_update_interval
+            updates = min(longest, last - self.updates, interval - self.updates % interval)
             self._run(_Block(updates, offline_rows, weight > 0 and offline_rows > 0))
             self.updates += updates
-            if self.updates % config.target_update_interval == 0:
-                self._target_weights.lerp_(self._weights, config.tau)
-            span = max(updates, min(self.updates // 4, config.policy_average_updates))
+            if self.updates % interval == 0:
+                self._target_weights.lerp_(self._weights, settings.tau)
+            span = max(updates, min(self.updates // 4, settings.policy_average_updates))
             self._average_weights.lerp_(self._weights, updates / span)
         return self._checked_means(count)
 
@@ -125,19 +124,19 @@ class Trainer:
         if self._tables != tables:  # a graph holds the addresses of the tables it was made with
             self._tables, self._blocks = tables, {}
             if self._use_graphs:
-                self._pool = torch.cuda.graph_pool_handle()
+                self._graph_memory = torch.cuda.graph_pool_handle()
         if block not in self._blocks:
             offline_steps, online_steps = (
                 self._weights.new_zeros(block.updates * rows, dtype=torch.int64)
-                for rows in (block.offline_rows, self._config.batch_size - block.offline_rows)
+                for rows in (block.offline_rows, self._settings.batch_size - block.offline_rows)
             )
             work: Callable[[], None] = partial(self._learn, block, offline_steps, online_steps)
             if self._use_graphs:
-                work = Graphed(work, self._pool)
+                work = Graphed(work, self._graph_memory)
             self._blocks[block] = offline_steps, online_steps, work
         offline_steps, online_steps, work = self._blocks[block]
         # Seeded by position, so that a checkpoint needs no generator state.
-        self._generator.manual_seed(hash((self._config.seed, self._rank, self.updates)) % 2**63)
+        self._generator.manual_seed(hash((self._settings.seed, self._rank, self.updates)) % 2**63)
         if len(offline_steps):
             self.replay.draw_offline(offline_steps, self._generator)
         if len(online_steps):
@@ -147,7 +146,7 @@ class Trainer:
     def _learn(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> None:
         batch = self._gather(block, offline_steps, online_steps)
         targets = self.targets(batch)
-        size = self._config.batch_size
+        size = self._settings.batch_size
         columns = [each.split(size) for each in (batch.observations, batch.actions, targets)]
         if block.penalised:
             columns.append((offline_steps < self.replay.demo_steps).split(block.offline_rows))
@@ -169,59 +168,42 @@ class Trainer:
         if demonstrated is not None:
             rows = len(demonstrated)
             penalty = losses.offline_penalty(
-                self._config.offline_loss, q[:rows], actions[:rows], demonstrated
+                self._settings.offline_loss, q[:rows], actions[:rows], demonstrated
             )
             loss = loss + self._penalty_weight * (rows / len(q)) * penalty
         self._step(loss)
 
     def _gather(self, block: _Block, offline_steps: Tensor, online_steps: Tensor) -> Batch:
-        config = self._config
-        parts = [
-            table.batch(
-                table.step_rows(steps), config.n_step, config.gamma, config.env_reward_weight
-            )
-            for table, steps in (
-                (self.replay.offline, offline_steps),
-                (self.replay.online, online_steps),
-            )
-            if len(steps)
-        ]
+        settings, replay = self._settings, self.replay
+        summing = settings.n_step, settings.gamma, settings.env_reward_weight
+        drawn = (replay.offline, offline_steps), (replay.online, online_steps)
+        parts = [table.batch(table.step_rows(n), *summing) for table, n in drawn if len(n)]
         if len(parts) == 1:
             return parts[0]
-        return Batch(
-            *(
-                torch.cat([each.unflatten(0, (block.updates, -1)) for each in column], 1).flatten(
-                    0, 1
-                )
-                for column in zip(*parts, strict=True)
-            )
-        )
+        by_update = ([column.unflatten(0, (block.updates, -1)) for column in p] for p in parts)
+        return Batch(*(torch.cat(pair, 1).flatten(0, 1) for pair in zip(*by_update, strict=True)))
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
         target_q = self.target(batch.next_observations)
-        picking_q = self.network(batch.next_observations) if self._config.double else target_q
+        picking_q = self.network(batch.next_observations) if self._settings.double else target_q
         returns = batch.returns * self.reward_scale
         targets = losses.td_targets(returns, batch.discounts, target_q, picking_q)
-        if self._config.action_gap:
+        if self._settings.action_gap:
             gaps = losses.action_gaps(self.target(batch.observations), batch.actions)
-            targets -= self._config.action_gap * gaps
+            targets -= self._settings.action_gap * gaps
         return targets
 
     def _step(self, loss: Tensor) -> None:
         gradient = flat_gradient(loss, self._parameters)
-        if self._config.num_learners > 1:
+        if self._settings.num_learners > 1:
             torch.distributed.all_reduce(gradient)
-            gradient /= self._config.num_learners
+            gradient /= self._settings.num_learners
         self._optimizer.step(gradient)
 
     def _state(self) -> dict[str, Tensor]:
-        groups = {
-            "network": self.network.state_dict(),
-            "target": self.target.state_dict(),
-            "average": self.average.state_dict(),
-            "optimizer": self._optimizer.state,
-        }
+        states = [*(each.state_dict() for each in self.networks), self._optimizer.state]
+        groups = dict(zip(("network", "target", "average", "optimizer"), states, strict=True))
         named = {f"{g}.{name}": t for g, group in groups.items() for name, t in group.items()}
         return named | {"reward_scale": self.reward_scale}
 

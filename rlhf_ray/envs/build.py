@@ -11,18 +11,14 @@ from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import (
-    EnvSpec,
-    find_highest_version,
-    load_env_creator,
-    parse_env_id,
-)
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.task import EnvSettings
 from rlhf_ray.envs.atari import make_atari
 from rlhf_ray.envs.frames import as_rgb
 from rlhf_ray.envs.spaces import Spaces
@@ -30,46 +26,58 @@ from rlhf_ray.errors import UserError, one_line
 
 EnvSource = EnvSpec | Callable[..., gym.Env]
 
-_RESET_RETURNS = ("observation", "info")
-_STEP_RETURNS = ("observation", "reward", "terminated", "truncated", "info")
+_RETURNS = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
 
 logger = logging.getLogger(__name__)
+
+
+class EnvFacts(NamedTuple):
+    """What training must know of an env, without building one."""
+
+    spaces: Spaces
+    episode_limit: int
+    reward_threshold: float | None
 
 
 class Env:
     """A Gymnasium env with encoded observations, numbered actions and checked rewards."""
 
     def __init__(
-        self, config: Config, *, render: bool = False, source: EnvSource | None = None
+        self, settings: EnvSettings, *, render: bool = False, source: EnvSource | None = None
     ) -> None:
-        self.name = config.env
-        self.gym_env = _wrapped(_make(source or find_env(config.env), config, render), config)
+        self.name, self.settings = settings.env, settings
+        self.gym_env = _wrapped(_make(source or find_env(settings.env), settings, render), settings)
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
         if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
             self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
-        limits = _declared_limits(self.gym_env, config)
+        limits = _declared_limits(self.gym_env, settings)
         self._declares_limit = bool(limits)
-        self.episode_limit = min(limits, default=config.fallback_episode_steps)
+        self.episode_limit = min(limits, default=settings.fallback_episode_steps)
         spec = self.gym_env.spec
         self.reward_threshold = spec.reward_threshold if spec else None
-        if config.reward_threshold is not None:
-            self.reward_threshold = config.reward_threshold
+        if settings.reward_threshold is not None:
+            self.reward_threshold = settings.reward_threshold
         self.frames_per_second: float = self.gym_env.metadata.get("render_fps") or 30
-        self._needs_reward = config.uses_env_reward
+        self._needs_reward = settings.uses_env_reward
         self.has_reward = True  # until a step gives None
         self._steps = 0
 
+    @property
+    def facts(self) -> EnvFacts:
+        return EnvFacts(self.spaces, self.episode_limit, self.reward_threshold)
+
     def reset(self, seed: int) -> np.ndarray:
         self._steps = 0
-        observation, _ = self._returned("reset", self.gym_env.reset(seed=seed), _RESET_RETURNS)
+        observation, _ = self._returned("reset", self.gym_env.reset(seed=seed))
         return self._encoded(observation)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
         """Returns the observation, the reward, and whether it terminated or timed out."""
         result = self.gym_env.step(self.spaces.env_actions[action])
-        observation, reward, terminated, truncated, _ = self._returned(
-            "step", result, _STEP_RETURNS
-        )
+        observation, reward, terminated, truncated, _ = self._returned("step", result)
         self._steps += 1
         if self._steps >= self.episode_limit and not (terminated or truncated):
             truncated = True
@@ -101,15 +109,15 @@ class Env:
         """A wrapper trips over a wrong return value before it gets here, so look beneath them."""
         bare = self.gym_env.unwrapped
         try:
-            self._returned("reset", bare.reset(seed=0), _RESET_RETURNS)
-            self._returned("step", bare.step(bare.action_space.sample()), _STEP_RETURNS)
+            self._returned("reset", bare.reset(seed=0))
+            self._returned("step", bare.step(bare.action_space.sample()))
         except UserError:
             raise
         except Exception:  # the caller has an error of its own to report
             return
 
-    def _returned(self, method: str, result: Any, names: tuple[str, ...]) -> Any:
-        is_sequence = isinstance(result, tuple | list)
+    def _returned(self, method: str, result: Any) -> Any:
+        names, is_sequence = _RETURNS[method], isinstance(result, tuple | list)
         if is_sequence and len(result) == len(names) and isinstance(result[-1], dict | None):
             return result
         given = type(result).__name__
@@ -154,11 +162,11 @@ def layers(env: gym.Env) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def _declared_limits(env: gym.Env, config: Config) -> list[int]:
+def _declared_limits(env: gym.Env, settings: EnvSettings) -> list[int]:
     """`TimeLimit` keeps its own under the second name, and is in no spec unless the env has one."""
     names = ("max_episode_steps", "_max_episode_steps")
     declared = [getattr(layer, name, None) for layer in layers(env) for name in names]
-    declared += [config.max_episode_steps, env.spec and env.spec.max_episode_steps]
+    declared += [settings.max_episode_steps, env.spec and env.spec.max_episode_steps]
     numbers = [float(each) for each in declared if isinstance(each, Real)]
     return [int(number) for number in numbers if 1 <= number < math.inf]
 
@@ -197,10 +205,10 @@ def with_version(name: str) -> str:
     if colon and env_id in import_object(f"{module}:__dict__", name):
         return name
     try:
-        namespace, bare_id, version = parse_env_id(env_id)
+        namespace, bare_id, version = registration.parse_env_id(env_id)
     except gym.error.Error:
         return name
-    newest = find_highest_version(namespace, bare_id) if version is None else None
+    newest = registration.find_highest_version(namespace, bare_id) if version is None else None
     return name if newest is None else f"{name}-v{newest}"
 
 
@@ -214,7 +222,7 @@ def find_env(name: str) -> EnvSource:
     try:
         spec = gym.spec(env_id)
         if isinstance(spec.entry_point, str):
-            creator: Any = load_env_creator(spec.entry_point)
+            creator: Any = registration.load_env_creator(spec.entry_point)
             return replace(spec, entry_point=creator)
         return spec
     except (gym.error.Error, ImportError) as error:
@@ -224,29 +232,29 @@ def find_env(name: str) -> EnvSource:
         ) from error
 
 
-def _make(source: EnvSource, config: Config, render: bool) -> gym.Env:
-    arguments = dict(config.env_kwargs)
+def _make(source: EnvSource, settings: EnvSettings, render: bool) -> gym.Env:
+    arguments = dict(settings.env_kwargs)
     maker: Any = source.entry_point if isinstance(source, EnvSpec) else source
     try:
         parameters = inspect.signature(maker).parameters.values()
         if render and any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
             arguments["render_mode"] = "rgb_array"
         if isinstance(source, EnvSpec):
-            return gym.make(source, config.max_episode_steps, True, **arguments)
+            return gym.make(source, settings.max_episode_steps, True, **arguments)
         env = source(**arguments)
     except (gym.error.Error, TypeError) as error:
         raise UserError(
-            f"Can't make the env {config.env}: {one_line(error)}. Check --env and env_kwargs."
+            f"Can't make the env {settings.env}: {one_line(error)}. Check --env and env_kwargs."
         ) from error
     if not isinstance(env, gym.Env):
         raise UserError(
-            f"{config.env} returned {type(env).__name__}: it must make a gymnasium.Env."
+            f"{settings.env} returned {type(env).__name__}: it must make a gymnasium.Env."
         )
     return env
 
 
-def _wrapped(env: gym.Env, config: Config) -> gym.Env:
-    for entry in config.wrappers:
+def _wrapped(env: gym.Env, settings: EnvSettings) -> gym.Env:
+    for entry in settings.wrappers:
         for name, arguments in ({entry: {}} if isinstance(entry, str) else entry).items():
             wrapper = import_object(name if ":" in name else f"gymnasium.wrappers:{name}")
             try:

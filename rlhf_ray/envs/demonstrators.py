@@ -1,27 +1,24 @@
 """Scripted LunarLander demonstrators."""
 
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.task import DemoSettings
 from rlhf_ray.envs.build import Env
-from rlhf_ray.envs.play import play_episode
+from rlhf_ray.envs.play import Act, play_episode
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 
-Pilot = Callable[[np.ndarray], int]
 
-
-def expert(env: Env, rng: np.random.Generator) -> Pilot:
+def expert(env: Env, rng: np.random.Generator) -> Act:
     """Gymnasium's own heuristic."""
     from gymnasium.envs.box2d.lunar_lander import heuristic
 
     return lambda observation: heuristic(env.gym_env, observation.tolist())
 
 
-def novice(env: Env, rng: np.random.Generator) -> Pilot:
+def novice(env: Env, rng: np.random.Generator) -> Act:
     """The heuristic with a beginner's faults: late, misjudging height, slow and erratic."""
     delay, height_error, hold, slip_chance = 6, 0.1, 4, 0.05
     decide = expert(env, rng)
@@ -43,16 +40,17 @@ def novice(env: Env, rng: np.random.Generator) -> Pilot:
 DEMONSTRATORS = {"expert": expert, "novice": novice}
 
 
-def demonstrate(name: str, config: Config) -> list[Episode]:
+def demonstrate(name: str, settings: DemoSettings, env: Env) -> list[Episode]:
     """`demo_steps` steps of scripted play. The last episode is cut off there."""
-    env = Env(config)
     if type(env.gym_env.unwrapped).__name__ != "LunarLander":
         raise UserError(
-            f"The {name} demonstrator only flies LunarLander: for {config.env}, "
+            f"The {name} demonstrator only flies LunarLander: for {env.name}, "
             "give --demos a path, such as one saved by `rlhf-ray record`."
         )
-    rng = config.rng("demonstrations")
-    episodes, steps_left = [], config.demo_steps
+    if env.gym_env.render_mode:  # which makes its steps four times slower
+        env = Env(env.settings)
+    rng = settings.rng("demonstrations")
+    episodes, steps_left = [], settings.demo_steps
     while steps_left > 0:
         episode = play_episode(env, DEMONSTRATORS[name](env, rng), int(rng.integers(2**31)))
         episodes.append(episode.clip(0, steps_left))

@@ -106,9 +106,8 @@ def _parse(setting: str, actions: int, usual: KeyMap) -> KeyMap:
             raise UserError(f"--keys names {names} twice: keep one.")
         else:
             action = int(number)
-            bindings[frozenset(keys)] = Binding(
-                keys, action, labels.get(action, f"Action {action}")
-            )
+            label = labels.get(action, f"Action {action}")
+            bindings[frozenset(keys)] = Binding(keys, action, label)
     if not bindings:
         raise UserError("--keys names no key: write it like left=1,left+up=4,none=0.")
     return replace(usual, bindings=tuple(bindings.values()))

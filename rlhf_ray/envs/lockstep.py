@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.task import RunSettings
 from rlhf_ray.envs.build import Env
-from rlhf_ray.envs.play import Playthrough
-from rlhf_ray.episode import Episode
+from rlhf_ray.envs.play import Outcome, Playthrough
 from rlhf_ray.errors import UserError, one_line
 
 Greedy = Callable[[np.ndarray], list[int]]
@@ -22,9 +21,9 @@ _EVALUATION_ENVS = 16
 logger = logging.getLogger(__name__)
 
 
-def evaluation_seeds(config: Config, purpose: str, env_steps: int, count: int) -> list[int]:
+def evaluation_seeds(settings: RunSettings, purpose: str, env_steps: int, count: int) -> list[int]:
     """Training's seeds are all below 2^31, so none of these was trained on."""
-    return config.rng(purpose, env_steps).integers(2**31, 2**32 - 2**16, count).tolist()
+    return settings.rng(purpose, env_steps).integers(2**31, 2**32 - 2**16, count).tolist()
 
 
 def standard_error(returns: Sequence[float]) -> float:
@@ -39,12 +38,11 @@ class EnvPool:
         self._idle: list[Env] = []
         self._failures_in_a_row = 0
 
-    def start(self, seed: int, epsilon: float | None = None) -> Playthrough:
+    def start(self, seed: int, epsilon: float, keep: bool) -> Playthrough:
         while True:
             try:
-                return Playthrough(
-                    self._idle.pop() if self._idle else self._make_env(), seed, epsilon
-                )
+                env = self._idle.pop() if self._idle else self._make_env()
+                return Playthrough(env, seed, epsilon, keep)
             except Exception as error:
                 self.note_failure(error)
                 seed += 1
@@ -81,40 +79,6 @@ class EnvPool:
             self._idle.pop().close()
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """How an episode went."""
-
-    total_reward: float
-    length: int
-    episode: Episode | None  # the whole of it, where that was asked for
-
-
-@dataclass
-class Tally:
-    """A playthrough whose steps are handed over in pieces."""
-
-    play: Playthrough
-    keep: bool
-    steps_taken: int = 0
-    reward_taken: float = 0
-
-    def take(self) -> Episode:
-        """The steps since the last call."""
-        piece = self.play.episode(self.steps_taken if self.keep else 0)
-        self.steps_taken += len(piece)
-        self.reward_taken += piece.total_reward
-        if not self.keep:
-            self.play.forget()
-        return piece
-
-    def outcome(self) -> Outcome:
-        """Once every step has been taken."""
-        return Outcome(
-            self.reward_taken, self.steps_taken, self.play.episode() if self.keep else None
-        )
-
-
 @dataclass
 class GreedyEpisodes:
     """One greedy episode for each seed, played a little at a time."""
@@ -124,7 +88,7 @@ class GreedyEpisodes:
     seeds: Sequence[int]
     keep: bool = False
     _started: int = 0
-    _live: dict[int, Tally] = field(default_factory=dict)
+    _live: dict[int, Playthrough] = field(default_factory=dict)
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
 
     def advance(self, steps: float = math.inf, seconds: float = math.inf) -> list[Outcome] | None:
@@ -134,8 +98,8 @@ class GreedyEpisodes:
             if steps <= 0 or time.monotonic() > deadline:
                 return None
             while len(self._live) < _EVALUATION_ENVS and self._started < len(self.seeds):
-                play = self.envs.start(self.seeds[self._started], 0.0)
-                self._live[self._started] = Tally(play, self.keep)
+                play = self.envs.start(self.seeds[self._started], 0.0, self.keep)
+                self._live[self._started] = play
                 self._started += 1
             steps -= len(self._live)
             self._tick()
@@ -143,13 +107,12 @@ class GreedyEpisodes:
 
     def _tick(self) -> None:
         live = list(self._live.items())
-        actions = self.greedy(np.array([tally.play.observations[-1] for _, tally in live]))
-        for (index, tally), action in zip(live, actions, strict=True):
-            play = tally.play
+        actions = self.greedy(np.array([play.observations[-1] for _, play in live]))
+        for (index, play), action in zip(live, actions, strict=True):
             if not self.envs.step(play, action):
-                self._live[index] = Tally(self.envs.start(play.seed + 1, 0.0), self.keep)
+                self._live[index] = self.envs.start(play.seed + 1, 0.0, self.keep)
             elif play.over:
-                tally.take()
+                play.take()
                 self._outcomes[index] = self._live.pop(index).outcome()
             elif len(play.actions) % 256 == 0:
-                tally.take()  # long episodes of images would fill the memory
+                play.take()  # long episodes of images would fill the memory

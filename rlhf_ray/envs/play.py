@@ -1,6 +1,7 @@
 """Play whole episodes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,12 +9,26 @@ from rlhf_ray.envs.build import Env
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 
+Act = Callable[[np.ndarray], int]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an episode went."""
+
+    total_reward: float
+    length: int
+    episode: Episode | None  # the whole of it, where that was asked for
+
 
 class Playthrough:
     """An episode under way in an env, written down as it goes."""
 
-    def __init__(self, env: Env, seed: int, epsilon: float | None = None) -> None:
-        self.env, self.seed, self.epsilon = env, seed, epsilon
+    def __init__(
+        self, env: Env, seed: int, epsilon: float | None = None, keep: bool = True
+    ) -> None:
+        self.env, self.seed, self.epsilon, self._keep = env, seed, epsilon, keep
+        self.steps_taken, self._reward_taken = 0, 0.0
         self.observations = [env.reset(seed)]
         self.actions: list[int] = []
         self.rewards: list[float] = []
@@ -37,24 +52,28 @@ class Playthrough:
                 f"{self.env.name} gave an observation with NaN or infinity after "
                 f"reset(seed={self.seed}): fix the env, or wrap it to replace such values."
             )
-        return Episode(
-            observations,
-            np.array(self.actions[start:], dtype=np.int64),
-            np.array(self.rewards[start:], dtype=np.float32),
-            self.terminated,
-            self.truncated,
-            self.seed,
-            self.epsilon,
-        )
+        actions = np.array(self.actions[start:], dtype=np.int64)
+        rewards = np.array(self.rewards[start:], dtype=np.float32)
+        ending = self.terminated, self.truncated
+        return Episode(observations, actions, rewards, *ending, self.seed, self.epsilon)
 
-    def forget(self) -> None:
-        """Free the steps played so far. Play goes on from the newest observation."""
-        self.observations, self.actions, self.rewards = self.observations[-1:], [], []
+    def take(self) -> Episode:
+        """The steps since the last call. Unless it was made to keep them, they are freed."""
+        piece = self.episode(self.steps_taken if self._keep else 0)
+        self.steps_taken += len(piece)
+        self._reward_taken += piece.total_reward
+        if not self._keep:
+            self.observations, self.actions, self.rewards = self.observations[-1:], [], []
+        return piece
+
+    def outcome(self) -> Outcome:
+        """Once every step has been taken."""
+        return Outcome(self._reward_taken, self.steps_taken, self.episode() if self._keep else None)
 
 
 def play_episode(
     env: Env,
-    act: Callable[[np.ndarray], int],
+    act: Act,
     seed: int,
     epsilon: float | None = None,
     watch: Callable[[Playthrough], None] | None = None,

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rlhf_ray.config.task import EnvSettings
 from rlhf_ray.envs.build import Env, layers
 from rlhf_ray.envs.play import Playthrough, play_episode
 from rlhf_ray.episode import Episode
@@ -17,6 +18,16 @@ _TRIES = 5  # training outlives an env that raises now and then, so this must to
 _BLANK_STEPS = 300
 _WRAPPER_STEPS = 8
 _NORMALISERS = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
+
+
+@contextmanager
+def checked_env(settings: EnvSettings, *, draws: bool = False) -> Iterator[Env]:
+    """One that plays and, if people are to watch it, draws."""
+    with closing(Env(settings, render=draws)) as env:
+        check_plays(env)
+        if draws:
+            check_draws(env)
+        yield env
 
 
 def check_plays(env: Env) -> None:
@@ -85,14 +96,8 @@ def _drawn(env: Env) -> np.ndarray:
 def check_wrappers_keep_nothing(env: Env, make_another: Callable[[], Env]) -> None:
     """Each env would learn statistics of its own, and none would go with the policy."""
     wrappers = layers(env.gym_env)[:-1]
-    name = next(
-        (
-            type(w).__name__
-            for w in wrappers
-            if isinstance(w, _NORMALISERS) and w.update_running_mean
-        ),
-        None,
-    )
+    learning = [w for w in wrappers if isinstance(w, _NORMALISERS) and w.update_running_mean]
+    name = type(learning[0]).__name__ if learning else None
     if not name and wrappers:
         with suppress(Exception):  # an env that raises now and then can't be judged
             name = _wrapper_with_a_memory(env, make_another)

@@ -134,11 +134,8 @@ def describe(space: spaces.Space) -> dict[str, Any]:
         case spaces.Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
-            return {
-                "type": "MultiDiscrete",
-                "n": space.nvec.tolist(),
-                "start": space.start.tolist(),
-            }
+            sizes, starts = space.nvec.tolist(), space.start.tolist()
+            return {"type": "MultiDiscrete", "n": sizes, "start": starts}
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "shape": list(space.shape)}
         case spaces.Tuple():
@@ -155,13 +152,8 @@ def rebuild(data: dict[str, Any]) -> spaces.Space:
     match data["type"]:
         case "Box":
             dtype = np.dtype(data["dtype"])
-            low, high = (
-                (0, 255)
-                if dtype == np.uint8
-                else (-np.inf, np.inf)
-                if dtype.kind == "f"
-                else (0, 1)
-            )
+            bounds = {"u": (0, 255), "f": (-np.inf, np.inf)}
+            low, high = bounds.get(dtype.kind, (0, 1))
             return spaces.Box(low, high, tuple(data["shape"]), dtype.type)
         case "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])

@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from rlhf_ray.envs.build import Env
-from rlhf_ray.envs.play import Playthrough, play_episode
+from rlhf_ray.envs.play import Act, Playthrough, play_episode
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
-from rlhf_ray.signals import sparing_children
+from rlhf_ray.processes.signals import sparing_children
 
 # Drawing is the main cost of a clip, so faster envs are filmed at every second or third step.
 MAX_FRAMES_PER_SECOND = 30
@@ -88,11 +88,7 @@ class Camera:
 
 
 def play_and_film(
-    env: Env,
-    act: Callable[[np.ndarray], int],
-    seed: int,
-    epsilon: float | None = None,
-    limit: int | None = None,
+    env: Env, act: Act, seed: int, epsilon: float | None = None, limit: int | None = None
 ) -> tuple[Episode, bytes]:
     """A new episode and its MP4. `env` must have been made with `render=True`."""
     with Camera(env) as camera:
@@ -155,15 +151,6 @@ def as_gif(mp4: bytes) -> bytes:
         source, target = Path(folder, "clip.mp4"), Path(folder, "clip.gif")
         source.write_bytes(mp4)
         own_palette = "split[a][b];[a]palettegen=64[p];[b][p]paletteuse=none"
-        command = [
-            get_ffmpeg_exe(),
-            "-v",
-            "error",
-            "-i",
-            str(source),
-            "-vf",
-            own_palette,
-            str(target),
-        ]
+        command: list = [get_ffmpeg_exe(), "-v", "error", "-i", source, "-vf", own_palette, target]
         subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
         return target.read_bytes()

@@ -1,1 +1,1 @@
-"""Queries, answers, teachers, and the rewards made from them."""
+"""Queries, answers and their store; teachers; choosing queries."""

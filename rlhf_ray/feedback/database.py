@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlhf_ray.errors import UserError
-from rlhf_ray.run_folder import check_version
+from rlhf_ray.storage.run_folder import check_version
 
 FORMAT_VERSION = 1
 BUSY_SECONDS = 60
@@ -80,12 +80,7 @@ CREATE TABLE IF NOT EXISTS replaced_answers (  -- rows of `answers` that a later
     replaced_at TEXT NOT NULL
 )"""
 NOW = "strftime('%Y-%m-%dT%H:%M:%fZ')"
-_DISK_FAULTS = {
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_CANTOPEN,
-}
+_DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
 
 class DiskFault(UserError):
@@ -165,7 +160,7 @@ class Database:
             try:
                 yield
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF not in _DISK_FAULTS:  # the low byte is the kind
+                if not error.sqlite_errorname.startswith(_DISK_FAULTS):
                     raise
                 raise DiskFault(
                     f"Can't write to {self._path} ({error}). Every answer that was saved stands: "

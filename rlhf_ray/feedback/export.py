@@ -10,7 +10,7 @@ from typing import Any
 
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import Database
-from rlhf_ray.run_folder import Run, write_output
+from rlhf_ray.storage.run_folder import Run, write_output
 
 _ANSWER_COLUMNS = ("query", "step", "labeller", "answered_at", "seconds")
 _CLIP_COLUMNS = ("clip", "shown_as", "rank", "epsilon", "env_return", "steps")
@@ -43,14 +43,10 @@ def _records(run: Run) -> list[dict[str, Any]]:
     records = []
     for ranks, order, *facts in answers:
         record = dict(zip(_ANSWER_COLUMNS, facts, strict=True))
-        epsilons, env_returns, steps = zip(*clips[record["query"]], strict=True)
-        record |= {
-            "ranks": ranks and json.loads(ranks),
-            "display_order": order and json.loads(order),
-            "epsilons": epsilons,
-            "env_returns": env_returns,
-            "steps": steps,
-        }
+        record["ranks"] = ranks and json.loads(ranks)
+        record["display_order"] = order and json.loads(order)
+        by_fact = zip(*clips[record["query"]], strict=True)
+        record |= zip(("epsilons", "env_returns", "steps"), by_fact, strict=True)
         records.append(record)
     return records
 

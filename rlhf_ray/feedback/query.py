@@ -51,6 +51,10 @@ class Teacher(Protocol):
     def open_queries(self) -> list[str]:
         """The keys of the queries that still lack answers."""
 
+    def note_return(self, recent_return: float) -> None:
+        """How training is going, for a teacher whose standards follow it."""
+        return
+
 
 def count_given(answers: Iterable[Answer]) -> int:
     """With those that were replaced, so that it grows with every change."""

@@ -7,45 +7,62 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import expit
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.episode import Episode
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 
 RECENT = 25
 _ARCHIVED = 100
 _EARLY = 20
 _DEMONSTRATIONS_OFFERED = 3  # once the agent has enough episodes of its own
 _PROPOSALS = 300
-_TRACE_STEPS = 3
+_MARKED_STEPS = 3
+_KINDS = ("demonstrations", "recent", "archive", "early")
 
 
 @dataclass
-class EpisodePool:
+class PastEpisodes:
     """A bounded choice of the episodes played so far."""
 
+    settings: RewardModelSettings
     demonstrations: list[Episode] = field(default_factory=list)
     recent: list[Episode] = field(default_factory=list)
     archive: list[Episode] = field(default_factory=list)  # a uniform sample of all
     early: list[Episode] = field(default_factory=list)
     seen: int = 0
 
-    def add_demonstrations(self, episodes: Sequence[Episode], config: Config) -> None:
-        picks = config.rng("pool").permutation(len(episodes))[:_ARCHIVED]
+    def add_demonstrations(self, episodes: Sequence[Episode]) -> None:
+        picks = self.settings.rng("pool").permutation(len(episodes))[:_ARCHIVED]
         self.demonstrations = [episodes[i] for i in picks]
 
-    def add(self, episode: Episode, config: Config) -> None:
+    def add(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            self._add(episode, self.settings)
+
+    def _add(self, episode: Episode, settings: RewardModelSettings) -> None:
         self.seen += 1
         self.recent = [*self.recent, episode][-RECENT:]
-        if config.prefer_demos and len(self.early) < _EARLY:
+        if settings.prefer_demos and len(self.early) < _EARLY:
             self.early.append(episode)
-        if config.query_selection == "uniform" or config.surf:
-            slot = int(config.rng("pool", self.seen).integers(self.seen))
+        if settings.query_selection == "uniform" or settings.surf:
+            slot = int(settings.rng("pool", self.seen).integers(self.seen))
             if len(self.archive) < _ARCHIVED:
                 self.archive.append(episode)
             elif slot < _ARCHIVED:
                 self.archive[slot] = episode
 
-    def candidates(self, selection: str, rng: np.random.Generator) -> list[Episode]:
-        if selection == "uniform":
+    def save(self, writer: CheckpointWriter) -> None:
+        writer.values["episodes_seen"] = self.seen
+        for name in _KINDS:
+            writer.add_episodes(f"episodes-{name}", getattr(self, name))
+
+    def load(self, reader: CheckpointReader) -> None:
+        self.seen = reader.values["episodes_seen"]
+        for name in _KINDS:
+            setattr(self, name, reader.episodes(f"episodes-{name}"))
+
+    def candidates(self, rng: np.random.Generator) -> list[Episode]:
+        if self.settings.query_selection == "uniform":
             return self.archive + self.demonstrations
         wanted = max(_DEMONSTRATIONS_OFFERED, 2 * (RECENT - len(self.recent)))
         picks = rng.permutation(len(self.demonstrations))[:wanted]
@@ -109,12 +126,12 @@ def choose_queries(
     return chosen
 
 
-def traces(clip: Episode, is_excerpt: bool) -> set[int]:
+def marks_of(clip: Episode, is_excerpt: bool) -> set[int]:
     """Two clips share one if they show the same play. Excerpts may share only a few steps."""
     if not is_excerpt:
         return {_mark(clip)}
-    starts = range(max(1, len(clip) - _TRACE_STEPS + 1))
-    return {_mark(clip.clip(start, start + _TRACE_STEPS)) for start in starts}
+    starts = range(max(1, len(clip) - _MARKED_STEPS + 1))
+    return {_mark(clip.clip(start, start + _MARKED_STEPS)) for start in starts}
 
 
 def _mark(clip: Episode) -> int:

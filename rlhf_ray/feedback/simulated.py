@@ -8,11 +8,11 @@ from numbers import Real
 
 import numpy as np
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.feedback import FeedbackSettings
 from rlhf_ray.envs.build import import_object
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
-from rlhf_ray.feedback.query import Answer, Query, places
+from rlhf_ray.feedback.query import Answer, Query, Teacher, places
 from rlhf_ray.feedback.store import Store
 
 MISTAKE_CHANCE = 0.1
@@ -115,17 +115,20 @@ def find_rule(name: str) -> Rule:
     return lambda viewing: np.array([score(clip) for clip in viewing.clips])
 
 
-class SimulatedTeacher:
+class SimulatedTeacher(Teacher):
     """Answers by a rule, and keeps its queries and answers as people's are kept."""
 
     watches_videos = False
 
-    def __init__(self, config: Config, store: Store, episode_limit: int) -> None:
-        self._config, self._store, self._episode_limit = config, store, episode_limit
+    def __init__(self, settings: FeedbackSettings, store: Store, episode_limit: int) -> None:
+        self._settings, self._store, self._episode_limit = settings, store, episode_limit
         # A run that asks people nothing may still hold their earlier answers.
-        self._rule = None if config.teacher == "human" else find_rule(config.teacher)
-        self._delays = config.rng("teacher delay")
-        self.recent_return = 0.0  # training keeps this up to date
+        self._rule = None if settings.teacher == "human" else find_rule(settings.teacher)
+        self._delays = settings.rng("teacher delay")
+        self._recent_return = 0.0
+
+    def note_return(self, recent_return: float) -> None:
+        self._recent_return = recent_return
 
     def ask(self, query: Query, videos: Sequence[bytes]) -> None:
         self._store.add_query(query)
@@ -140,7 +143,7 @@ class SimulatedTeacher:
         """Each look is the teacher's chance to answer."""
         if self._rule is None:
             return []
-        chance = 1 / (1 + self._config.teacher_delay)
+        chance = 1 / (1 + self._settings.teacher_delay)
         due = {key for key in self._store.open_queries(1) if self._delays.random() < chance}
         for query in self._store.queries(known=set(self._store.keys()) - due) if due else ():
             self._store.add_answer(self._judge(query, self._rule))
@@ -148,7 +151,7 @@ class SimulatedTeacher:
 
     def _judge(self, query: Query, rule: Rule) -> Answer:
         share = np.mean([len(clip) for clip in query.clips]) / self._episode_limit
-        rng = self._config.rng("teacher", zlib.crc32(query.key.encode()))
-        scores = rule(Viewing(query.clips, rng, float(self.recent_return * share)))
+        rng = self._settings.rng("teacher", zlib.crc32(query.key.encode()))
+        scores = rule(Viewing(query.clips, rng, float(self._recent_return * share)))
         ranks = None if scores is None else places(scores)
-        return Answer(query.key, f"simulated {self._config.teacher}", ranks)
+        return Answer(query.key, f"simulated {self._settings.teacher}", ranks)

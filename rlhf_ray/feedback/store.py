@@ -173,16 +173,12 @@ class Store:
             "WHERE query = ? ORDER BY position",
             (key,),
         )
-        return tuple(
-            Episode(
-                **safetensors.numpy.load(arrays),
-                terminated=bool(terminated),
-                truncated=bool(truncated),
-                seed=seed,
-                epsilon=epsilon,
-            )
-            for arrays, terminated, truncated, seed, epsilon in rows
-        )
+        clips = []
+        for blob, terminated, truncated, *facts in rows:
+            observations, actions, rewards = map(safetensors.numpy.load(blob).pop, _ARRAYS)
+            ending = bool(terminated), bool(truncated)
+            clips.append(Episode(observations, actions, rewards, *ending, *facts))
+        return tuple(clips)
 
     def _copy_clips(self, other: Database, key: str, new_key: str) -> None:
         for table in ("clips", "videos"):

@@ -1,29 +1,30 @@
 """A picture of what was learned: predicted reward over time, beside an episode."""
 
 from contextlib import closing, suppress
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.task import EnvSettings
+from rlhf_ray.data.table import steps_of
+from rlhf_ray.dqn.policy import Policy
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import evaluation_seeds
 from rlhf_ray.envs.play import Playthrough, play_episode
 from rlhf_ray.episode import Episode
-from rlhf_ray.feedback.reward.model import RewardModel
-from rlhf_ray.feedback.reward.rankings import Clips
-from rlhf_ray.policy import Policy
 from rlhf_ray.report.plots import png
-from rlhf_ray.run_folder import Run, write_atomically
+from rlhf_ray.rewards.model import RewardModel
+from rlhf_ray.storage.run_folder import Run, write_atomically
 
 _PICTURES = 6
 
 
-def draw_learned_reward(run: Run, config: Config, policy: Policy, model: RewardModel) -> None:
-    episode, frames = _play(config, policy)
-    clips = Clips([episode], policy.spaces, model.scale.device)
-    members = model.member_rewards(clips.table, clips.rows).cpu().numpy()
+def draw_learned_reward(
+    run: Run, settings: EnvSettings, policy: Policy, model: RewardModel
+) -> None:
+    episode, frames = _play(settings, policy)
+    clip = steps_of([episode], policy.spaces, model.scale.device)
+    members = model.member_rewards(clip).cpu().numpy()
     figure = Figure(figsize=(10, 6 if frames else 4.5), layout="constrained")
     grid = figure.add_gridspec(3, _PICTURES, height_ratios=[1 if frames else 0.01, 1.5, 1.5])
     per_step = figure.add_subplot(grid[1, :])
@@ -49,7 +50,7 @@ def draw_learned_reward(run: Run, config: Config, policy: Policy, model: RewardM
     write_atomically(run.path / "learned_reward.png", png(figure))
 
 
-def _play(config: Config, policy: Policy) -> tuple[Episode, list[tuple[int, np.ndarray]]]:
+def _play(settings: EnvSettings, policy: Policy) -> tuple[Episode, list[tuple[int, np.ndarray]]]:
     """The episode of the run's video, and evenly spaced frames if the env draws any."""
     frames: list[tuple[int, np.ndarray]] = []
     stride = 1
@@ -62,11 +63,8 @@ def _play(config: Config, policy: Policy) -> tuple[Episode, list[tuple[int, np.n
         if len(frames) > 4 * _PICTURES and not play.over:  # its length isn't known in advance
             frames, stride = frames[::2], 2 * stride
 
-    with closing(Env(config, render=True)) as env:
-        episode = play_episode(
-            env, policy.choose, evaluation_seeds(config, "eval", 0, 1)[0], watch=watch
-        )
-    picks: Any = (
-        np.unique(np.linspace(0, len(frames) - 1, _PICTURES).round().astype(int)) if frames else []
-    )
+    with closing(Env(settings, render=True)) as env:
+        [seed] = evaluation_seeds(settings, "eval", 0, 1)
+        episode = play_episode(env, policy.choose, seed, watch=watch)
+    picks = np.linspace(0, len(frames) - 1, min(_PICTURES, len(frames))).round().astype(int)
     return episode, [frames[i] for i in picks]

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.config import Config
 from rlhf_ray.errors import UserError
-from rlhf_ray.run_folder import Run
+from rlhf_ray.storage.run_folder import Run
 
 SMOOTHING = 0.97
 
 
 @dataclass(frozen=True)
-class Record:
+class RunResult:
     """What a run folder says of its run. Steps that were never reached are infinite."""
 
     path: Path
@@ -25,7 +25,7 @@ class Record:
     history: list[dict[str, float]]
 
     @classmethod
-    def read(cls, path: Path) -> "Record":
+    def read(cls, path: Path) -> "RunResult":
         run = Run.open(path)
         if not (path / "summary.json").exists():
             raise UserError(f"{path} has no results yet: go on with `rlhf-ray resume {path}`.")
@@ -79,9 +79,8 @@ class Record:
         for row in self.history:
             intervention = int(row.get("feedback/intervention", intervention))
             if "offline/return_after" in row:
-                changes.append(
-                    (intervention, row["offline/return_after"] - row["offline/return_before"])
-                )
+                change = row["offline/return_after"] - row["offline/return_before"]
+                changes.append((intervention, change))
         return changes
 
     def figures(self) -> dict[str, float]:

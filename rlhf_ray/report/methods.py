@@ -5,20 +5,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 
-Methods = Mapping[str, Sequence[Record]]
+Methods = Mapping[str, Sequence[RunResult]]
 
 # Runs that differ only in these are the same method.
 _INCIDENTAL = {"seed", "out", "device", "num_env_runners", "checkpoint_seconds"}
 _INSTRUCTIONS_SHOWN = 40  # characters
 
 
-def group_by_settings(records: Sequence[Record]) -> dict[str, list[Record]]:
+def group_by_settings(records: Sequence[RunResult]) -> dict[str, list[RunResult]]:
     """Each method is named by the settings in which the methods differ, and has a seed once."""
     settings = [record.config.model_dump(mode="json", exclude=_INCIDENTAL) for record in records]
     varying = [name for name in settings[0] if any(s[name] != settings[0][name] for s in settings)]
-    methods: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    methods: dict[str, dict[int, list[RunResult]]] = defaultdict(lambda: defaultdict(list))
     for record, values in zip(records, settings, strict=True):
         name = ", ".join(_label(k, values[k]) for k in varying) or record.config.env
         methods[name][record.config.seed].append(record)
@@ -28,7 +28,7 @@ def group_by_settings(records: Sequence[Record]) -> dict[str, list[Record]]:
     }
 
 
-def _progress(record: Record) -> float:
+def _progress(record: RunResult) -> float:
     """Finished runs tie, so that the first one given counts, whatever its result."""
     return float("inf") if record.is_finished else record.summary["env_steps"]
 

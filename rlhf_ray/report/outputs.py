@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from rlhf_ray.errors import UserError
-from rlhf_ray.run_folder import write_output
+from rlhf_ray.storage.run_folder import write_output
 
 DEFAULT_NAME = "report.html"
 # How the files of every release so far begin. A CSV with a column added is no longer ours.
@@ -22,7 +22,7 @@ _OPENING_BYTES = 2**16
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ReportFiles:
     html: Path
     csv: Path
 

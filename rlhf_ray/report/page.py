@@ -6,7 +6,6 @@ import io
 import json
 import math
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import resources
@@ -15,15 +14,15 @@ from typing import Any
 
 import jinja2
 
-from rlhf_ray.errors import UserError
+from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.export import inert
-from rlhf_ray.mirror import readable
 from rlhf_ray.report import plots, tables
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods, group_by_settings
-from rlhf_ray.report.outputs import Outputs
-from rlhf_ray.report.tables import Table
-from rlhf_ray.run_folder import SEARCH_RESULTS, Run, check_version
+from rlhf_ray.report.outputs import ReportFiles
+from rlhf_ray.report.tables import TextTable
+from rlhf_ray.storage.mirror import readable
+from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, check_version
 
 SEARCH_FORMAT_VERSION = 1
 _MOST_CANDIDATES_SHOWN = 6
@@ -32,9 +31,9 @@ _MOST_METHODS = 40
 
 def write_report(
     locations: Sequence["str | os.PathLike[str]"], out: "str | os.PathLike[str] | None" = None
-) -> Outputs:
+) -> ReportFiles:
     """`locations` are runs or one search, as folders or mirrors. The CSV goes beside `out`."""
-    outputs, repeats = Outputs.at(out), ""
+    outputs, repeats = ReportFiles.at(out), ""
     with ExitStack() as stack:
         given = {Run.open(stack.enter_context(readable(each))).path: each for each in locations}
         searches = [folder for folder in given if (folder / SEARCH_RESULTS).exists()]
@@ -44,14 +43,14 @@ def write_report(
         if search:
             methods = search_methods(searches[0], search)
         else:
-            methods = group_by_settings([Record.read(folder) for folder in given])
+            methods = group_by_settings([RunResult.read(folder) for folder in given])
             counted = {record.path for records in methods.values() for record in records}
             if left_out := [os.fspath(given[folder]) for folder in given if folder not in counted]:
                 repeats = (
                     "Left out, as each repeats the settings and seed of a run that is counted: "
                     f"{', '.join(left_out)}."
                 )
-                print(repeats, file=sys.stderr)
+                say(repeats)
         if len(methods) > _MOST_METHODS:
             raise UserError(
                 f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: "
@@ -68,11 +67,11 @@ def read_search(folder: Path) -> dict[str, Any]:
     return search
 
 
-def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[Record]]:
+def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[RunResult]]:
     """The rerun on fresh seeds if there was one, since a best-of-many score flatters."""
     shown = search["confirmation"] or search["candidates"][:_MOST_CANDIDATES_SHOWN]
     methods = {
-        c["name"]: [Record.read(folder / run) for run in c["runs"]] for c in shown if c["runs"]
+        c["name"]: [RunResult.read(folder / run) for run in c["runs"]] for c in shown if c["runs"]
     }
     if not methods:
         raise UserError(f"{folder} has no finished run yet: run its `rlhf-ray tune` command again.")
@@ -80,16 +79,10 @@ def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[Recor
 
 
 def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> str:
-    makers = (
-        tables.results_table,
-        tables.steps_table,
-        tables.comparison_table,
-        tables.offline_table,
-    )
     context: dict[str, Any] = {
         "envs": sorted({record.config.env for records in methods.values() for record in records}),
         "curves": _embedded(plots.learning_curves(methods), "image/png"),
-        "tables": [table for make in makers if (table := make(methods)).rows],
+        "tables": [table for make in tables.MAKERS if (table := make(methods)).rows],
         "repeats": repeats,
         "is_confirmation": bool(search and search["confirmation"]),
     }
@@ -111,7 +104,7 @@ def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> st
     return jinja2.Environment(autoescape=True).from_string(template).render(context)
 
 
-def _candidates_table(search: dict[str, Any]) -> Table:
+def _candidates_table(search: dict[str, Any]) -> TextTable:
     rows = [
         [
             each["name"],
@@ -122,7 +115,7 @@ def _candidates_table(search: dict[str, Any]) -> Table:
         for each in search["candidates"]
     ]
     note = "Best first, by the mean over seeds. The best of many scores is partly luck."
-    return Table(
+    return TextTable(
         "Candidates", note, ["Candidate", search["objective"].replace("_", " "), "Seeds", ""], rows
     )
 

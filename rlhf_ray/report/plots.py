@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods
 from rlhf_ray.report.statistics import mean_band
 
@@ -46,9 +46,7 @@ def learning_curves(methods: Methods) -> bytes:
         )
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for number, (label, records) in enumerate(methods.items()):
-            _draw_method(
-                axes, name, records, f"C{number}", plain(label) if position == 1 else None, number
-            )
+            _draw_method(axes, name, records, plain(label) if position == 1 else None, number)
         threshold = everything[0].summary["reward_threshold"]
         if threshold is not None and position <= 2:
             axes.axhline(threshold, color="0.5", linewidth=0.7, linestyle="--")
@@ -58,13 +56,13 @@ def learning_curves(methods: Methods) -> bytes:
 
 
 def _draw_method(
-    axes: Axes, name: str, records: Sequence[Record], colour: str, label: str | None, row: int
+    axes: Axes, name: str, records: Sequence[RunResult], label: str | None, row: int
 ) -> None:
+    colour = f"C{row}"
     curves = [record.series(name) if "/" in name else getattr(record, name) for record in records]
     # A finished run keeps its last value. Where an unfinished one will go isn't known.
-    ends = [
-        None if r.is_finished else np.nan for r, c in zip(records, curves, strict=True) if len(c[0])
-    ]
+    ends = [None if record.is_finished else np.nan for record in records]
+    ends = [end for end, curve in zip(ends, curves, strict=True) if len(curve[0])]
     curves = [curve for curve in curves if len(curve[0])]
     if not curves:
         return

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods
 from rlhf_ray.report.statistics import (
     Bounds,
@@ -23,15 +23,11 @@ from rlhf_ray.report.statistics import (
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     title: str
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-
-    def markdown(self) -> str:
-        lines = [self.header, ["---"] * len(self.header), *self.rows]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def spelled(estimate: Estimate, form: str = ",.0f") -> str:
@@ -46,23 +42,23 @@ def spelled(estimate: Estimate, form: str = ",.0f") -> str:
     return f"{value} ({low} or more)" if math.isinf(estimate.high) else f"{value} ({low} to {high})"
 
 
-def _values(records: Sequence[Record], figure: str) -> np.ndarray:
+def _values(records: Sequence[RunResult], figure: str) -> np.ndarray:
     return np.array([record.figures()[figure] for record in records], float)
 
 
-def _steps(records: Sequence[Record], figure: str) -> Bounds:
+def _steps(records: Sequence[RunResult], figure: str) -> Bounds:
     """A run that never got there would have taken more steps than it had, perhaps for ever."""
     steps, watched = _values(records, figure), [record.steps_watched for record in records]
     return Bounds(np.where(np.isinf(steps), watched, steps), steps)
 
 
-def _final_returns(records: Sequence[Record]) -> Bounds:
+def _final_returns(records: Sequence[RunResult]) -> Bounds:
     """An unfinished run's may be anything."""
     scores = _values(records, "final_return")
     return Bounds(np.nan_to_num(scores, nan=-math.inf), np.nan_to_num(scores, nan=math.inf))
 
 
-def _steps_cell(records: Sequence[Record], figure: str) -> str:
+def _steps_cell(records: Sequence[RunResult], figure: str) -> str:
     steps = _steps(records, figure)
     reached = int(np.isfinite(steps.most).sum())
     if not reached:
@@ -72,38 +68,29 @@ def _steps_cell(records: Sequence[Record], figure: str) -> str:
     return text if reached == len(records) else f"{text}; {reached} of {len(records)} reached it"
 
 
-def _final_return_cell(records: Sequence[Record]) -> str:
+def _final_return_cell(records: Sequence[RunResult]) -> str:
     scores = [score for score in _values(records, "final_return") if not math.isnan(score)]
     if not scores:
         return "unfinished"
     text = spelled(summarise(scores), ",.1f")
-    return (
-        text if len(scores) == len(records) else f"{text}; {len(scores)} of {len(records)} finished"
-    )
+    return text + f"; {len(scores)} of {len(records)} finished" * (len(scores) < len(records))
 
 
-def results_table(methods: Methods) -> Table:
+def results_table(methods: Methods) -> TextTable:
     rows = []
     for name, records in methods.items():
-        rows.append(
-            [
-                name,
-                str(len(records)),
-                _final_return_cell(records),
-                f"{_values(records, 'queries_answered').mean():.1f}",
-                f"{_values(records, 'labeller_minutes').mean():.1f}",
-                f"{_values(records, 'wall_seconds').mean():,.0f}",
-            ]
-        )
+        forms = {"queries_answered": ".1f", "labeller_minutes": ".1f", "wall_seconds": ",.0f"}
+        means = [format(_values(records, figure).mean(), form) for figure, form in forms.items()]
+        rows.append([name, str(len(records)), _final_return_cell(records), *means])
     header = ["Method", "Runs", "Final return", "Labels", "Labeller minutes", "Seconds"]
     note = (
         "The return is the delivered policy's on fresh episodes: the interquartile mean over runs, "
         "with its 95% bootstrap interval. The other columns are means per run."
     )
-    return Table("Results", note, header, rows)
+    return TextTable("Results", note, header, rows)
 
 
-def steps_table(methods: Methods) -> Table:
+def steps_table(methods: Methods) -> TextTable:
     thresholds = {r.summary["reward_threshold"] for records in methods.values() for r in records}
     only = thresholds.pop() if len(thresholds) == 1 else None
     goal = "the threshold" if only is None else f"{only:g}"
@@ -120,10 +107,10 @@ def steps_table(methods: Methods) -> Table:
         "The training return has exploration on and is smoothed by 0.97, so it is a harder line "
         "than the greedy return: don't compare one with the other."
     )
-    return Table("Env steps", note, ["Method", *columns], rows)
+    return TextTable("Env steps", note, ["Method", *columns], rows)
 
 
-def offline_table(methods: Methods) -> Table:
+def offline_table(methods: Methods) -> TextTable:
     rows = []
     for name, records in methods.items():
         by_phase = defaultdict(list)
@@ -134,10 +121,12 @@ def offline_table(methods: Methods) -> Table:
             falls = f"{sum(change < 0 for change in changes)} of {len(changes)}"
             rows.append([name, label, spelled(summarise(changes), "+,.1f"), falls])
     note = "The greedy return after the phase less that before it, on the same few seeds."
-    return Table("Offline phases", note, ["Method", "Phase", "Change in return", "Fell in"], rows)
+    return TextTable(
+        "Offline phases", note, ["Method", "Phase", "Change in return", "Fell in"], rows
+    )
 
 
-def comparison_table(methods: Methods) -> Table:
+def comparison_table(methods: Methods) -> TextTable:
     rows = []
     for (name_a, a), (name_b, b) in combinations(methods.items(), 2):
         if any(math.isfinite(record.steps_to_solve) for record in (*a, *b)):
@@ -153,7 +142,7 @@ def comparison_table(methods: Methods) -> Table:
         "needs its interval clear of 0.5, and a Mann-Whitney test at 5%, however the runs that "
         "stopped early would have ended. Runs that were still unsolved when all had stopped tie."
     )
-    return Table("Comparisons", note, header, rows)
+    return TextTable("Comparisons", note, header, rows)
 
 
 def _comparison_row(a: str, b: str, measure: str, result: Comparison, share: str) -> list[str]:
@@ -166,3 +155,6 @@ def _comparison_row(a: str, b: str, measure: str, result: Comparison, share: str
         verdict = "these seeds can't tell them apart, and some runs stopped too soon to compare"
     is_open = (chance.value, chance.at_most) == (0, 1)
     return [a, b, measure, "unknown" if is_open else spelled(chance, ".2f"), share, verdict]
+
+
+MAKERS = (results_table, steps_table, comparison_table, offline_table)

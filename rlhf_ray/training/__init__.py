@@ -1,1 +1,1 @@
-"""The RLlib algorithm and its parts."""
+"""The loop and its parts. None of it needs Ray."""

@@ -1,35 +1,50 @@
 """Ranked interventions: play fresh episodes, and add a bonus to each by its rank."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlhf_ray.feedback.bonus import bonuses
-from rlhf_ray.feedback.query import IMPORTED_PREFIX, Answer, Query, mean_ranks
-from rlhf_ray.training.stage import Draft, Stage
+from rlhf_ray.config.feedback import FeedbackSettings
+from rlhf_ray.feedback.query import Answer, Query, mean_ranks
+from rlhf_ray.rewards.bonus import bonuses
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
+from rlhf_ray.training.clip_player import ClipPlayer, Draft
+from rlhf_ray.training.learner import Learner
+from rlhf_ray.training.method import FeedbackMethod
 
 
-class BonusMethod:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+@dataclass
+class _Counters:
+    queries_in_replay: list[str] = field(default_factory=list)
+
+
+class BonusMethod(FeedbackMethod):
+    def __init__(self, settings: FeedbackSettings, player: ClipPlayer) -> None:
+        self._settings, self._player, self._counters = settings, player, _Counters()
 
     @property
     def steps_per_query(self) -> float:
-        return self._stage.config.clips_per_query * self._stage.usual_length
+        return self._settings.clips_per_query * self._player.usual_length
 
-    def draft(self, intervention: int, count: int, known: Mapping[str, Query]) -> list[Draft]:
-        return self._stage.play(count, intervention, len(known))
+    def propose(
+        self, intervention: int, count: int, known: Mapping[str, Query], is_last: bool
+    ) -> list[Draft]:
+        return self._player.play(count, intervention, len(known))
 
-    def apply(self, queries: Mapping[str, Query], answers: Sequence[Answer]) -> None:
-        stage, progress = self._stage, self._stage.progress
-        in_replay = set(progress.queries_in_replay)
-        if new := [query for key, query in queries.items() if key not in in_replay]:
-            stage.learners.all("add_ranked", {q.key: stage.segments(q.clips) for q in new})
-            progress.queries_in_replay += [query.key for query in new]
-            played_here = (query for query in new if not query.key.startswith(IMPORTED_PREFIX))
-            progress.env_steps += sum(len(clip) for query in played_here for clip in query.clips)
+    def apply(self, queries: Mapping[str, Query], answers: Sequence[Answer], is_new: bool) -> None:
+        in_replay = set(self._counters.queries_in_replay)
+        if new := {key: query.clips for key, query in queries.items() if key not in in_replay}:
+            self._player.add_to_replay(new)
+            self._counters.queries_in_replay += new
         # A ranking that "can't tell" has replaced leaves no bonus behind.
         given = {answer.query: np.zeros(len(queries[answer.query].clips)) for answer in answers}
         for key, ranks in mean_ranks(answers).items():
-            given[key] = bonuses(queries[key], ranks, stage.config)
-        stage.learners.all("set_bonuses", given)
+            given[key] = bonuses(queries[key], ranks, self._settings)
+        self._player.learners.all(Learner.set_bonuses, given)
+
+    def save(self, writer: CheckpointWriter) -> None:
+        writer.add_counters(self._counters)
+
+    def load(self, reader: CheckpointReader) -> None:
+        reader.fill(self._counters)

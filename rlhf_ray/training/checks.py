@@ -3,15 +3,18 @@
 Each use of episodes draws its own seeds, so the final score plays no part in any choice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlhf_ray.config import Config
-from rlhf_ray.envs.lockstep import Outcome, evaluation_seeds, standard_error
-from rlhf_ray.training.progress import Outbox, Progress, Snapshot
-from rlhf_ray.training.rollouts import Evaluation, PlayedBy
-from rlhf_ray.training.runner_pool import RunnerPool
+from rlhf_ray.config.training import CheckSettings
+from rlhf_ray.dqn.network import Weights
+from rlhf_ray.envs.lockstep import evaluation_seeds, standard_error
+from rlhf_ray.envs.play import Outcome
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
+from rlhf_ray.training.progress import History, Progress, Snapshot
+from rlhf_ray.training.rollouts import Evaluation, PlayedBy, Runners
 
 _FIRST_LOOK_EPISODES = 10
 _PLAINLY_FAILING = 1.5  # standard errors below the threshold
@@ -28,38 +31,52 @@ def _returns(outcomes: Sequence[Outcome]) -> list[float]:
     return [outcome.total_reward for outcome in outcomes]
 
 
+@dataclass
+class _Counters:
+    checked_at: int = 0  # the env step of the last check that was completed
+    steps_to_solve: int | None = None
+    confirmed_at: int | None = None  # the env step of the snapshot that passed twice
+    final_returns: list[float] = field(default_factory=list)  # the delivered policy's
+
+
 class Checks:
     """A first look at each snapshot runs beside training. A promising one is played in full."""
 
     def __init__(
         self,
-        config: Config,
+        settings: CheckSettings,
         threshold: float | None,
-        pool: RunnerPool,
+        runners: Runners,
         progress: Progress,
-        outbox: Outbox,
+        history: History,
     ) -> None:
-        self._config, self._threshold, self._pool = config, threshold, pool
-        self._progress, self._outbox = progress, outbox
+        self._settings, self._threshold, self._runners = settings, threshold, runners
+        self._progress, self._history, self.counters = progress, history, _Counters()
         self._first_look: tuple[Snapshot, Evaluation] | None = None
         self.best: list[tuple[float, Snapshot]] = []  # by mean return, best first
+        self.delivered: Snapshot | None = None
+
+    @property
+    def is_solved(self) -> bool:
+        """Surely enough to stop."""
+        return self.counters.confirmed_at is not None
 
     def is_due(self) -> bool:
-        last = self._first_look[0].env_steps if self._first_look else self._progress.checked_at
-        interval = self._config.eval_interval
+        last = self._first_look[0].env_steps if self._first_look else self.counters.checked_at
+        interval = self._settings.eval_interval
         return self._progress.env_steps // interval > last // interval
 
     def begin(self, snapshot: Snapshot) -> None:
         self.settle()
-        if self._progress.confirmed_at is None:
-            self._outbox.snapshots.append(snapshot)
+        if not self.is_solved:
+            self._history.add_snapshot(snapshot)
             seeds = self._seeds("check", snapshot)[:_FIRST_LOOK_EPISODES]
-            look = Evaluation(self._pool, snapshot.weights, seeds, played_by="remote")
+            look = Evaluation(self._runners, snapshot.weights, seeds, "remote")
             self._first_look = snapshot, look
 
-    def advance(self) -> None:
-        """One round's share of the first look."""
-        steps = _OVERLAP * self._config.steps_per_round / max(1, self._config.num_env_runners or 0)
+    def advance(self, round_steps: float) -> None:
+        """One round's share of the first look. `round_steps` is what each runner samples."""
+        steps = _OVERLAP * round_steps
         if self._first_look and self._first_look[1].advance(steps=steps) is not None:
             self.settle()
 
@@ -68,45 +85,76 @@ class Checks:
         if not self._first_look:
             return
         (snapshot, look), self._first_look = self._first_look, None
-        config, progress = self._config, self._progress
+        settings, counters = self._settings, self.counters
         returns = _returns(look.finish())
-        may_stop = config.stop_when_solved and config.uses_env_reward
-        if may_stop or progress.steps_to_solve is None:
+        may_stop = settings.stop_when_solved and settings.uses_env_reward
+        if may_stop or counters.steps_to_solve is None:
             returns = self._play_on(snapshot, "check", returns, margin=0)
             if self._passes(returns, margin=0):
-                progress.steps_to_solve = progress.steps_to_solve or snapshot.env_steps
+                counters.steps_to_solve = counters.steps_to_solve or snapshot.env_steps
                 if may_stop and (
-                    not config.confirm_solved or self._is_confirmed(snapshot, returns)
+                    not settings.confirm_solved or self._is_confirmed(snapshot, returns)
                 ):
-                    progress.confirmed_at, self.best = snapshot.env_steps, []
+                    counters.confirmed_at, self.best = snapshot.env_steps, []
         mean = float(np.mean(returns))
-        progress.checked_at = snapshot.env_steps
-        self._outbox.log(snapshot.env_steps, {"eval/return": mean, "eval/episodes": len(returns)})
-        if config.uses_env_reward and all(s.env_steps != snapshot.env_steps for _, s in self.best):
-            self.best = sorted([(mean, snapshot), *self.best], key=lambda pair: -pair[0])[
-                :_BEST_KEPT
-            ]
+        counters.checked_at = snapshot.env_steps
+        self._history.log(snapshot.env_steps, {"eval/return": mean, "eval/episodes": len(returns)})
+        if settings.uses_env_reward and all(
+            s.env_steps != snapshot.env_steps for _, s in self.best
+        ):
+            self.best = sorted([(mean, snapshot), *self.best], key=lambda pair: -pair[0])
+            del self.best[_BEST_KEPT:]
+
+    def finish(self, latest: Snapshot) -> None:
+        """At the end of training, so that the newest policy has its check too."""
+        self.settle()
+        if self.counters.checked_at < latest.env_steps:
+            self.begin(latest)
+            self.settle()
 
     def choose(self, latest: Snapshot) -> Snapshot:
         """The confirmed snapshot, or else the winner of a run-off among the best and the latest."""
-        if self._progress.confirmed_at is not None:
+        if self.is_solved:
             return self.best[0][1]
         rivals = [latest, *(s for _, s in self.best if s.env_steps != latest.env_steps)]
         if len(rivals) == 1:
             return latest
-        seeds = self._seeds("run-off", latest)[: max(2, self._config.eval_episodes // 2)]
+        seeds = self._seeds("run-off", latest)[: max(2, self._settings.eval_episodes // 2)]
         return max(rivals, key=lambda rival: np.mean(self._play(rival, seeds)))
 
     def score(self, snapshot: Snapshot) -> list[float]:
         return self._play(snapshot, self._seeds("final score", snapshot))
 
-    def probe(self, snapshot: Snapshot) -> float:
-        seeds = evaluation_seeds(
-            self._config, "probe", snapshot.env_steps, self._config.offline_probe_episodes
-        )
+    def deliver(self, snapshot: Snapshot) -> None:
+        self.counters.final_returns = returns = self.score(snapshot)
+        self.delivered = snapshot
+        self._history.log(self._progress.env_steps, {"final/return": float(np.mean(returns))})
+
+    def withdraw(self) -> None:
+        """A finished run goes on."""
+        self.delivered, self.counters.confirmed_at, self.counters.final_returns = None, None, []
+
+    def probe(self, weights: Callable[[], Weights]) -> float | None:
+        """The greedy return on a few seeds, the same ones before and after an offline phase."""
+        if not (count := self._settings.offline_probe_episodes):
+            return None
+        self.settle()
+        env_steps = self._progress.env_steps
+        seeds = evaluation_seeds(self._settings, "probe", env_steps, count)
         # Pretraining doesn't wait for the runners to start.
-        played_by: PlayedBy = "all" if self._progress.env_steps else "local"
-        return float(np.mean(self._play(snapshot, seeds, played_by)))
+        played_by: PlayedBy = "all" if env_steps else "local"
+        return float(np.mean(self._play(Snapshot(env_steps, weights()), seeds, played_by)))
+
+    def save(self, writer: CheckpointWriter) -> None:
+        writer.add_counters(self.counters)
+        writer.values["best"] = [[score, snapshot.save(writer)] for score, snapshot in self.best]
+        writer.values["delivered"] = self.delivered and self.delivered.save(writer)
+
+    def load(self, reader: CheckpointReader) -> None:
+        reader.fill(self.counters)
+        self.best = [(score, Snapshot.load(reader, at)) for score, at in reader.values["best"]]
+        if (at := reader.values["delivered"]) is not None:
+            self.delivered = Snapshot.load(reader, at)
 
     def _is_confirmed(self, snapshot: Snapshot, first_pass: list[float]) -> bool:
         """A first pass is often luck, so stopping takes a second, with a margin, on new seeds."""
@@ -133,17 +181,17 @@ class Checks:
     def _passes(self, returns: list[float], margin: float) -> bool:
         return (
             self._threshold is not None
-            and len(returns) == self._config.eval_episodes
+            and len(returns) == self._settings.eval_episodes
             and bool(np.mean(returns) - margin * standard_error(returns) >= self._threshold)
         )
 
     def _play(
         self, snapshot: Snapshot, seeds: list[int], played_by: PlayedBy = "all"
     ) -> list[float]:
-        evaluation = Evaluation(self._pool, snapshot.weights, seeds, played_by=played_by)
+        evaluation = Evaluation(self._runners, snapshot.weights, seeds, played_by)
         return _returns(evaluation.finish())
 
     def _seeds(self, purpose: str, snapshot: Snapshot) -> list[int]:
         return evaluation_seeds(
-            self._config, purpose, snapshot.env_steps, self._config.eval_episodes
+            self._settings, purpose, snapshot.env_steps, self._settings.eval_episodes
         )

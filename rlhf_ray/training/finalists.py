@@ -1,46 +1,51 @@
 """With no env reward to go by, the learned reward chooses among the last snapshots."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.envs.lockstep import evaluation_seeds
 from rlhf_ray.episode import Episode
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.progress import Snapshot
-from rlhf_ray.training.reward_method import RewardMethod
-from rlhf_ray.training.rollouts import Evaluation
-from rlhf_ray.training.stage import Stage
+from rlhf_ray.training.rollouts import Evaluation, Runners
+
+Played = dict[Snapshot, list[Episode]]
 
 _KEPT = 8
 _SHOWN = 3  # the last rankings are of episodes by this many
 
 
+@dataclass
 class Finalists:
-    def __init__(self, stage: Stage, method: RewardMethod) -> None:
-        self._stage, self._method = stage, method
-        self.snapshots: list[Snapshot] = []
-        self._episodes: dict[Snapshot, list[Episode]] = {}
+    settings: RewardModelSettings
+    runners: Runners
+    learned_returns: Callable[[Sequence[Episode]], np.ndarray]
+    _snapshots: list[Snapshot] = field(default_factory=list)
+    _played: Played = field(default_factory=dict)
 
     def add(self, snapshot: Snapshot) -> None:
-        if not self.snapshots or self.snapshots[-1].env_steps < snapshot.env_steps:
-            self.snapshots = [*self.snapshots, snapshot][-_KEPT:]
-            self._episodes = {}
+        if not self._snapshots or self._snapshots[-1].env_steps < snapshot.env_steps:
+            self._snapshots, self._played = [*self._snapshots, snapshot][-_KEPT:], {}
 
-    def leaders(self) -> dict[Snapshot, list[Episode]]:
-        return {snapshot: self._played(snapshot) for snapshot in self._ordered()[:_SHOWN]}
+    def forget_last(self) -> None:
+        del self._snapshots[-1:]
 
-    def choose(self) -> Snapshot:
-        return self._ordered()[0]
-
-    def _ordered(self) -> list[Snapshot]:
+    def leaders(self) -> Played:
         """By mean learned return under the newest model; among equals, the latest first."""
-        return sorted(
-            self.snapshots,
-            key=lambda s: (self._method.learned_returns(self._played(s)).mean(), s.env_steps),
-            reverse=True,
-        )
+        # The same seeds for all, so that luck in the start doesn't decide.
+        seeds = evaluation_seeds(self.settings, "finalists", 0, self.settings.finalist_episodes)
+        for snapshot in self._snapshots:
+            if snapshot not in self._played:
+                outcomes = Evaluation(self.runners, snapshot.weights, seeds, keep=True).finish()
+                self._played[snapshot] = [o.episode for o in outcomes if o.episode is not None]
+        means = {s: self.learned_returns(self._played[s]).mean() for s in reversed(self._snapshots)}
+        return {s: self._played[s] for s in sorted(means, key=lambda s: -means[s])[:_SHOWN]}
 
-    def _played(self, snapshot: Snapshot) -> list[Episode]:
-        if snapshot not in self._episodes:
-            config = self._stage.config
-            # The same seeds for all, so that luck in the start doesn't decide.
-            seeds = evaluation_seeds(config, "finalists", 0, config.finalist_episodes)
-            outcomes = Evaluation(self._stage.runners, snapshot.weights, seeds, keep=True).finish()
-            self._episodes[snapshot] = [o.episode for o in outcomes if o.episode is not None]
-        return self._episodes[snapshot]
+    def save(self, writer: CheckpointWriter) -> None:
+        writer.values["finalists"] = [snapshot.save(writer) for snapshot in self._snapshots]
+
+    def load(self, reader: CheckpointReader) -> None:
+        self._snapshots = [Snapshot.load(reader, at) for at in reader.values["finalists"]]

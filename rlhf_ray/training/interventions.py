@@ -4,13 +4,14 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.feedback import ScheduleSettings
 from rlhf_ray.feedback.query import IMPORTED_PREFIX, Answer, Query, Teacher, count_given
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
+from rlhf_ray.training.method import FeedbackMethod
 from rlhf_ray.training.progress import Progress
-from rlhf_ray.training.stage import Draft
 
 _POLL_SECONDS = 0.2
 _STEPS_MARGIN = 1.5  # episodes grow longer as the agent learns
@@ -20,18 +21,16 @@ _ADDED_SPAN = 0.85  # of the steps that are left
 logger = logging.getLogger(__name__)
 
 
-class Method(Protocol):
-    """How rankings are asked for and turned into rewards."""
-
-    @property
-    def steps_per_query(self) -> float:
-        """About how many env steps must be played for each."""
-
-    def draft(self, intervention: int, count: int, known: Mapping[str, Query]) -> list[Draft]:
-        """Clips for `count` new queries, or for fewer if the step budget has no room for more."""
-
-    def apply(self, queries: Mapping[str, Query], answers: Sequence[Answer]) -> None:
-        """Set the learners' rewards from all the answers so far."""
+@dataclass
+class _Counters:
+    interventions_made: int = 0  # of the schedule
+    unscheduled_made: int = 0
+    added_steps: list[int] = field(default_factory=list)  # of those to come, for a raised budget
+    # The interventions that still lack answers, each as its index and online step.
+    unsettled: list[list[int]] = field(default_factory=list)
+    answers_applied: int = 0
+    has_untrained_answers: bool = False
+    has_asked_last_queries: bool = False
 
 
 def query_key(intervention: int, position: int) -> str:
@@ -42,15 +41,16 @@ class Interventions:
     """The teacher's store is the truth. After a crash it is ahead, and the run catches up."""
 
     def __init__(
-        self, config: Config, teacher: Teacher, method: Method, progress: Progress
+        self,
+        settings: ScheduleSettings,
+        teacher: Teacher,
+        method: FeedbackMethod,
+        progress: Progress,
+        on_answers: Callable[[], None],
     ) -> None:
-        self._config, self._teacher, self._method, self._progress = (
-            config,
-            teacher,
-            method,
-            progress,
-        )
-        self._schedule, self._scheduled = config.schedule_in_budget(), len(config.schedule())
+        self._settings, self._teacher, self._method = settings, teacher, method
+        self._progress, self._on_answers, self._counters = progress, on_answers, _Counters()
+        self._schedule, self._scheduled = settings.schedule_in_budget(), len(settings.schedule())
         self._opened: Counter[int] = Counter()  # queries in the store, by intervention
         self._has_hurried = False
         self.queries: dict[str, Query] = {}
@@ -58,9 +58,7 @@ class Interventions:
         self.open_count = 0
         self._waiting_since: float | None = None
         self._polled_at = -math.inf
-        self._applied: tuple[int, int] | None = (
-            None  # how many queries and answers, in this process
-        )
+        self._applied: tuple[int, int] | None = None  # queries and answers, in this process
 
     @property
     def next_step(self) -> float:
@@ -68,38 +66,38 @@ class Interventions:
         if not (upcoming := self._upcoming):
             return math.inf
         # The schedule doesn't count episodes played for ranking, but the budget does.
-        config, progress = self._config, self._progress
+        settings, progress = self._settings, self._progress
         needed = _STEPS_MARGIN * self._method.steps_per_query * self._queries_to_spread
-        last_chance = config.steps - (progress.env_steps - progress.online_steps) - needed
+        last_chance = settings.steps - (progress.env_steps - progress.online_steps) - needed
         if upcoming[-1] < last_chance:
             return upcoming[0]
-        return math.floor(upcoming[0] * last_chance / max(1, config.steps))
+        return math.floor(upcoming[0] * last_chance / max(1, settings.steps))
 
     @property
     def made(self) -> int:
-        return self._progress.interventions_made + self._progress.unscheduled_made
+        return self._counters.interventions_made + self._counters.unscheduled_made
 
     @property
     def _upcoming(self) -> list[int]:
-        return self._schedule[self._progress.interventions_made :] or self._progress.added_steps
+        return self._schedule[self._counters.interventions_made :] or self._counters.added_steps
 
     @property
     def queries_left(self) -> int:
         """Of the budget. Those opened after the last checkpoint count once they are reached."""
-        progress = self._progress
-        unscheduled = range(self._scheduled, self._scheduled + progress.unscheduled_made)
-        made = (*range(progress.interventions_made), *unscheduled)
-        return max(0, self._config.query_budget - sum(self._opened[index] for index in made))
+        counters = self._counters
+        unscheduled = range(self._scheduled, self._scheduled + counters.unscheduled_made)
+        made = (*range(counters.interventions_made), *unscheduled)
+        return max(0, self._settings.query_budget - sum(self._opened[index] for index in made))
 
     @property
     def _queries_to_spread(self) -> int:
-        return max(0, self.queries_left - self._config.last_query_count())
+        return max(0, self.queries_left - self._settings.last_query_count())
 
     @property
     def answers_due_by(self) -> float:
         """The online step that training must not pass without the answers that are missing."""
-        config, unsettled = self._config, self._progress.unsettled
-        lead = 0 if config.wait else config.max_steps_ahead
+        settings, unsettled = self._settings, self._counters.unsettled
+        lead = 0 if settings.wait else settings.max_steps_ahead
         return min((step + lead for _, step in unsettled), default=math.inf)
 
     @property
@@ -107,11 +105,11 @@ class Interventions:
         """Asked so far, and still to come."""
         extra = sum(not key.startswith((IMPORTED_PREFIX, "intervention-")) for key in self.queries)
         to_come = self.queries_left if self._upcoming else self.last_queries_left
-        return extra + self._config.query_budget - self.queries_left + to_come
+        return extra + self._settings.query_budget - self.queries_left + to_come
 
     @property
     def last_queries_left(self) -> int:
-        wanted = 0 if self._progress.has_asked_last_queries else self._config.last_query_count()
+        wanted = 0 if self._counters.has_asked_last_queries else self._settings.last_query_count()
         return min(wanted, self.queries_left)
 
     @property
@@ -122,54 +120,79 @@ class Interventions:
     def queries_answered(self) -> int:
         return len({answer.query for answer in self.own_answers})
 
-    def plan_for_a_raised_budget(self) -> None:
+    def must_wait(self) -> bool:
+        is_spent = self._progress.env_steps >= self._settings.steps
+        is_due = is_spent or self._progress.online_steps >= self.answers_due_by
+        return is_due and bool(self._counters.unsettled)
+
+    def save(self, writer: CheckpointWriter) -> None:
+        writer.add_counters(self._counters)
+
+    def load(self, reader: CheckpointReader) -> None:
+        reader.fill(self._counters)
+
+    def catch_up(self, saved: ScheduleSettings) -> bool:
+        """With the answers and budgets given since a checkpoint. True if there are new answers."""
+        settings, applied = self._settings, self._counters.answers_applied
+        self.sync()
+        has_more_queries = settings.query_budget > saved.query_budget
+        self._counters.has_asked_last_queries &= not has_more_queries
+        if has_more_queries or (settings.steps > saved.steps and self._schedule):
+            self._plan_for_a_raised_budget()
+        return self._counters.answers_applied > applied
+
+    def _plan_for_a_raised_budget(self) -> None:
         """Once the schedule is spent, what is left is spread over the steps that are left."""
         if not self._upcoming:
-            progress = self._progress
-            span = _ADDED_SPAN * max(0, self._config.steps - progress.env_steps)
+            progress, counters = self._progress, self._counters
+            span = _ADDED_SPAN * max(0, self._settings.steps - progress.env_steps)
             count = min(self._queries_to_spread, _ADDED_INTERVENTIONS if span else 1)
-            progress.added_steps = [
+            counters.added_steps = [
                 progress.online_steps + int(span * i / count) for i in range(count)
             ]
 
     def intervene(self) -> None:
-        progress, upcoming = self._progress, self._upcoming
+        progress, counters, upcoming = self._progress, self._counters, self._upcoming
         count = math.ceil(self._queries_to_spread / len(upcoming))
         if count and progress.online_steps < upcoming[0] and not self._has_hurried:
             self._has_hurried = True
             logger.warning("Asking ahead of the schedule, so that every query fits in --steps.")
-        if progress.interventions_made < len(self._schedule):
-            self._ask(progress.interventions_made, count)
-            progress.interventions_made += 1
+        if counters.interventions_made < len(self._schedule):
+            self._ask(counters.interventions_made, count)
+            counters.interventions_made += 1
         else:
             self._ask_unscheduled(count)
-            progress.added_steps.pop(0)
+            counters.added_steps.pop(0)
 
     def ask_last_queries(self) -> None:
         """Those that help to choose the policy."""
-        self._ask_unscheduled(self.last_queries_left)
-        self._progress.has_asked_last_queries = True
+        self._ask_unscheduled(self.last_queries_left, is_last=True)
+        self._counters.has_asked_last_queries = True
 
-    def _ask_unscheduled(self, count: int) -> None:
-        self._ask(self._scheduled + self._progress.unscheduled_made, count)
-        self._progress.unscheduled_made += 1
+    def own_up_to_unasked_queries(self, is_solved: bool) -> None:
+        if left := self.queries_left:
+            cause = "the env was solved first" if is_solved else "--steps had no room for them"
+            budget = self._settings.query_budget
+            logger.warning(f"{left} of the {budget} queries were not asked: {cause}.")
 
-    def _ask(self, index: int, count: int) -> None:
+    def _ask_unscheduled(self, count: int, is_last: bool = False) -> None:
+        self._ask(self._scheduled + self._counters.unscheduled_made, count, is_last)
+        self._counters.unscheduled_made += 1
+
+    def _ask(self, index: int, count: int, is_last: bool = False) -> None:
         """Open an intervention's queries, less any that were opened before a crash."""
         self.sync()
         keys = [key for j in range(count) if (key := query_key(index, j)) not in self.queries]
-        drafts = self._method.draft(index, len(keys), self.queries) if keys else []
+        drafts = self._method.propose(index, len(keys), self.queries, is_last) if keys else []
         for key, draft in zip(keys, drafts, strict=False):
             self._teacher.ask(Query(key, self._progress.env_steps, draft.clips), draft.videos)
-        self._progress.unsettled.append([index, self._progress.online_steps])
+        self._counters.unsettled.append([index, self._progress.online_steps])
         self.sync()
 
     def poll(self) -> None:
-        """Between rounds. People answer in seconds, so their desk isn't asked every time."""
-        if self._teacher.watches_videos:
-            if time.monotonic() > self._polled_at + 5 * _POLL_SECONDS:
-                self.sync()
-        elif self.open_count:
+        """Between rounds. People answer in seconds, so the page isn't asked every time."""
+        is_stale = time.monotonic() > self._polled_at + 5 * _POLL_SECONDS
+        if is_stale if self._teacher.watches_videos else self.open_count:
             self.sync()
 
     def wait(self) -> None:
@@ -177,13 +200,13 @@ class Interventions:
         self._waiting_since = self._waiting_since or time.monotonic()
         if self._teacher.watches_videos:
             time.sleep(_POLL_SECONDS)
-        if time.monotonic() > self._waiting_since + (self._config.wait_timeout or math.inf):
-            self._progress.unsettled.clear()
+        if time.monotonic() > self._waiting_since + (self._settings.wait_timeout or math.inf):
+            self._counters.unsettled.clear()
             self._waiting_since = None
         self.sync()
 
     def sync(self) -> None:
-        progress = self._progress
+        counters = self._counters
         # In this order, so that each closed query has its answers and each answer its query.
         open_keys = self._teacher.open_queries()
         self.answers = self._teacher.answers()
@@ -193,24 +216,24 @@ class Interventions:
                 self._opened[int(query.key.split("-")[1])] += 1
         self.open_count, self._polled_at = len(open_keys), time.monotonic()
 
-        before = len(progress.unsettled)
-        progress.unsettled = [
+        before = len(counters.unsettled)
+        counters.unsettled = [
             entry
-            for entry in progress.unsettled
+            for entry in counters.unsettled
             if any(key.startswith(f"intervention-{entry[0]}-") for key in open_keys)
         ]
-        has_settled = len(progress.unsettled) < before
+        has_settled = len(counters.unsettled) < before
         if has_settled:
             self._waiting_since = None
         # While training waits, a batch of answers is applied as one, whenever each arrived.
-        if self._config.wait and progress.unsettled:
+        if self._settings.wait and counters.unsettled:
             return
         given = count_given(self.answers)
         if self._applied != (len(self.queries), given):
             self._applied = (len(self.queries), given)
-            self._method.apply(self.queries, self.answers)
-        progress.has_untrained_answers |= given > progress.answers_applied
-        progress.answers_applied = given
-        if progress.has_untrained_answers and (has_settled or not progress.unsettled):
-            progress.has_untrained_answers = False
-            progress.offline_updates_due += self._config.intervention_updates
+            self._method.apply(self.queries, self.answers, given > counters.answers_applied)
+        counters.has_untrained_answers |= given > counters.answers_applied
+        counters.answers_applied = given
+        if counters.has_untrained_answers and (has_settled or not counters.unsettled):
+            counters.has_untrained_answers = False
+            self._on_answers()

@@ -1,53 +1,44 @@
-"""The Learner: it holds the replay, and makes many updates in one call."""
+"""A learner: it holds the replay, and makes many updates in one call."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from rlhf_ray.dqn.network import Weights, get_weights, repeatable_convolutions, set_weights
-from rlhf_ray.dqn.replay import Replay
+from rlhf_ray.config.config import Config
+from rlhf_ray.data.replay import Replay
+from rlhf_ray.data.steps import Segment
+from rlhf_ray.data.table import StepTable, segments_in
+from rlhf_ray.dqn.network import (
+    QNetwork,
+    Weights,
+    get_weights,
+    repeatable_convolutions,
+    set_weights,
+)
 from rlhf_ray.dqn.scaling import fit_scaling
-from rlhf_ray.dqn.table import Segment, Table, segments_in
 from rlhf_ray.dqn.trainer import Trainer
-from rlhf_ray.feedback.reward.build import build_reward_model
-from rlhf_ray.feedback.reward.model import RewardModel
-from rlhf_ray.training.seeding import torch_mode_kept
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.rewards.build import build_reward_model
+from rlhf_ray.rewards.model import RewardModel
 
 Arrays = dict[str, np.ndarray]
 
 _RELABEL_ROWS = 2**17
 
 
-class DQNLearner(TorchLearner):
+class Learner:
     """With several, each holds a shard of the online steps, and their gradients are averaged."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        with torch_mode_kept():
-            super().__init__(**kwargs)
-
-    def build(self) -> None:
-        super().build()
-        self._settings = self.config.settings
-        network = self.module[DEFAULT_MODULE_ID].network
-        self.replay = Replay(self._settings, self.config.spaces, self._device)
-        self.trainer = Trainer(self._settings, network, self.replay, self._learner_index)
+    def __init__(self, config: Config, spaces: Spaces, network: QNetwork, rank: int = 0) -> None:
+        self._config, self._spaces, self._device = config, spaces, network.head.weight.device
+        at_once = max(config.steps_per_round, config.num_envs)
+        self.replay = Replay(config, spaces, self._device, at_once)
+        self.trainer = Trainer(config, network, self.replay, rank)
         self._parts: Sequence[torch.Tensor] = ()
         self._reward_model: RewardModel | None = None
         self._online_steps = 0  # of the whole run, for RUNE's schedule
-
-    def configure_optimizers(self) -> None:
-        """The trainer has its own."""
-
-    def _make_modules_ddp_if_necessary(self) -> None:
-        """The trainer averages one flat gradient over RLlib's process group instead."""
-
-    def compute_loss_for_module(self, **kwargs: Any) -> torch.Tensor:
-        raise NotImplementedError("This learner draws batches from its own replay: call learn().")
 
     def add_demonstrations(self, segments: Sequence[Segment]) -> None:
         self.replay.add_demonstrations(segments)
@@ -62,9 +53,7 @@ class DQNLearner(TorchLearner):
 
     def set_reward_model(self, weights: Weights, online_steps: int) -> None:
         """Relabel the whole replay."""
-        model = self._reward_model or build_reward_model(
-            self._settings, self.config.spaces, self._device
-        )
+        model = self._reward_model or build_reward_model(self._config, self._spaces, self._device)
         set_weights(model, weights)
         self._reward_model, self._online_steps = model, online_steps
         self._relabel_all()
@@ -73,13 +62,13 @@ class DQNLearner(TorchLearner):
         self._relabel(self.replay.online, 0)
         self._relabel(self.replay.offline, 0)
 
-    def _relabel(self, table: Table, first_step: int) -> None:
+    def _relabel(self, table: StepTable, first_step: int) -> None:
         if self._reward_model and table.steps_written > first_step:
             for rows in table.rows_since(first_step).split(_RELABEL_ROWS):
-                rewards = self._reward_model.rewards(table, rows, self._online_steps)
+                rewards = self._reward_model.rewards(table.steps(rows), self._online_steps)
                 # Learned rewards have their size already, and replay holds rewards unscaled.
                 table.feedback_rewards[rows] = rewards / (
-                    self.trainer.reward_scale * self._settings.total_reward_weight
+                    self.trainer.reward_scale * self._config.total_reward_weight
                 )
 
     def count_offline_steps(self) -> int:
@@ -95,7 +84,7 @@ class DQNLearner(TorchLearner):
     def fit_scaling(self) -> Arrays:
         replay = self.replay
         table = replay.offline if replay.demo_steps or not replay.online else replay.online
-        return fit_scaling(self._settings, table)
+        return fit_scaling(self._config, table)
 
     def set_scaling(self, scaling: Arrays) -> None:
         self.trainer.set_scaling(scaling)
@@ -106,9 +95,7 @@ class DQNLearner(TorchLearner):
 
     def learn(self, updates: int, offline: bool, penalty_share: float) -> dict[str, float]:
         with _denormals_flushed(), repeatable_convolutions():
-            metrics = self.trainer.update(updates, offline=offline, penalty_share=penalty_share)
-        self._weights_seq_no += 1
-        return metrics
+            return self.trainer.update(updates, offline=offline, penalty_share=penalty_share)
 
     def acting_weights(self) -> Weights:
         return get_weights(self.trainer.network)
@@ -124,7 +111,6 @@ class DQNLearner(TorchLearner):
         self.trainer.set_state(trainer)
         self.replay.restore(offline, layout)
         self._reward_model = None
-        self._weights_seq_no += 1
 
     def count_online_parts(self) -> int:
         self._parts = self.replay.online_parts()
@@ -134,7 +120,7 @@ class DQNLearner(TorchLearner):
         return self.replay.online.export(self._parts[index])
 
     def add_online_part(self, part: Arrays) -> int:
-        return self.add_online(list(segments_in(part, self.config.spaces.history)))
+        return self.add_online(list(segments_in(part, self._spaces.history)))
 
 
 @contextmanager

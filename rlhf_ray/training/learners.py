@@ -1,39 +1,41 @@
 """One or many learners, as one."""
 
-from collections.abc import Callable, Iterator, Sequence
-from operator import methodcaller
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Concatenate
 
-from ray.exceptions import RayTaskError
-from ray.rllib.core.learner.learner_group import LearnerGroup
-
-from rlhf_ray.dqn.table import Segment
-from rlhf_ray.errors import UserError, one_line
-from rlhf_ray.training.learner import Arrays
-
-
-class LearnerLost(Exception):
-    """A learner died, and its share of the replay with it."""
+from rlhf_ray.config.migrations import weight_in_reward_scale
+from rlhf_ray.data.steps import Segment, segments_of
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.episode import Episode
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
+from rlhf_ray.training.calls import P, T, call_of
+from rlhf_ray.training.learner import Learner
 
 
-class Learners:
-    """Calls `DQNLearner` methods by name through RLlib's LearnerGroup."""
-
-    def __init__(self, group: LearnerGroup) -> None:
-        self._group = group
-        self._online_sizes = [0] * max(1, len(group))
+class Learners(ABC):
+    def __init__(self, count: int, spaces: Spaces) -> None:
+        self.spaces, self._online_sizes = spaces, [0] * count
         self._shard_of_stream: dict[int | None, int] = {}
+
+    @abstractmethod
+    def _run(self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
+        """On those learners, or on all."""
+
+    def all(self, method: Callable[Concatenate[Learner, P], T], *a: P.args, **k: P.kwargs) -> T:
+        """Call every learner. Returns the first one's result."""
+        return self._run(call_of(method, *a, **k))[0]
+
+    def one(self, call: Callable[[Learner], T], learner: int = 0) -> T:
+        return self._run(call, [learner])[0]
 
     @property
     def all_have_online_steps(self) -> bool:
         return min(self._online_sizes) > 0
 
-    def all(self, method: str, *arguments: Any) -> Any:
-        """Call every learner. Returns the first one's result."""
-        return self._call(methodcaller(method, *arguments))[0]
-
-    def one(self, method: str, *arguments: Any, learner: int = 0) -> Any:
-        return self._call(methodcaller(method, *arguments), [learner])[0]
+    def add_demonstrations(self, episodes: Sequence[Episode]) -> None:
+        self.all(Learner.add_demonstrations, segments_of(episodes, self.spaces))
 
     def add_online(self, segments: Sequence[Segment], online_steps: int) -> None:
         """An episode's steps all go to the same learner, so that it stays whole."""
@@ -46,34 +48,34 @@ class Learners:
                 known[segment.stream] = (known[segment.stream] + 1) % len(shards)
             shards[known.setdefault(segment.stream, len(known) % len(shards))].append(segment)
         for learner, shard in enumerate(shards):
-            self._online_sizes[learner] = self.one(
-                "add_online", shard, online_steps, learner=learner
-            )
+            adding = call_of(Learner.add_online, shard, online_steps)
+            self._online_sizes[learner] = self.one(adding, learner)
 
-    def online_parts(self) -> Iterator[Arrays]:
-        """Every shard's steps, roughly oldest first."""
-        counts = self._call(methodcaller("count_online_parts"))
-        for index in range(max(counts)):
-            for learner, parts in enumerate(counts):
-                if index < parts:
-                    yield self.one("online_part", index, learner=learner)
+    def save(self, writer: CheckpointWriter) -> None:
+        trainer, offline, writer.values["offline_layout"] = self.one(Learner.shared_state)
+        writer.add_arrays("trainer", trainer)
+        writer.add_arrays("offline", offline)
+        counts = enumerate(self._run(Learner.count_online_parts))
+        oldest_first = sorted((i, learner) for learner, count in counts for i in range(count))
+        for number, (index, learner) in enumerate(oldest_first):
+            part = self.one(call_of(Learner.online_part, index), learner)
+            writer.add_arrays(f"online-{number:05d}", part)
 
-    def restore(self, shared: tuple[Arrays, Arrays, dict], parts: Iterator[Arrays]) -> None:
-        self.all("set_shared_state", *shared)
-        sizes = self._online_sizes = [0] * len(self._online_sizes)
-        for index, part in enumerate(parts):
-            learner = index % len(sizes)
-            sizes[learner] = self.one("add_online_part", part, learner=learner)
+    def load(self, reader: CheckpointReader) -> None:
+        trainer, values, sizes = reader.arrays("trainer"), reader.values, self._online_sizes
+        trainer["reward_scale"] *= weight_in_reward_scale(values["settings"])
+        offline = reader.arrays("offline"), values["offline_layout"]
+        self.all(Learner.set_shared_state, trainer, *offline)
+        for learner, part in zip(cycle(range(len(sizes))), reader.numbered("online-")):
+            sizes[learner] = self.one(call_of(Learner.add_online_part, part), learner)
 
-    def _call(self, function: Callable, learners: list[int] | None = None) -> list[Any]:
-        replies = self._group.foreach_learner(
-            function, remote_actor_ids=learners, healthy_only=False
-        )
-        results = sorted(replies, key=lambda reply: reply.actor_id or 0)
-        errors = [result.get() for result in results if not result.ok]
-        # When one dies, the others fail in their next exchange of gradients.
-        if lost := [error for error in errors if not isinstance(error, RayTaskError)]:
-            raise LearnerLost(one_line(lost[0]))
-        if errors:
-            raise errors[0].cause if isinstance(errors[0].cause, UserError) else errors[0]
-        return [result.get() for result in results]
+
+class LocalLearners(Learners):
+    """One, in this process."""
+
+    def __init__(self, learner: Learner, spaces: Spaces) -> None:
+        super().__init__(1, spaces)
+        self.learner = learner
+
+    def _run(self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
+        return [call(self.learner)]

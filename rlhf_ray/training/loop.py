@@ -1,281 +1,257 @@
-"""The one loop: pretrain, learn online, intervene, and deliver a policy."""
+"""The one loop: pretrain, learn online, ask for rankings, and deliver a policy."""
 
 import logging
 import math
 import time
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
-import torch
 
+from rlhf_ray.config.config import Config
+from rlhf_ray.dqn.network import Architecture
+from rlhf_ray.dqn.policy import Policy
+from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.query import Teacher
-from rlhf_ray.feedback.simulated import SimulatedTeacher
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.bonus_method import BonusMethod
 from rlhf_ray.training.checks import Checks
-from rlhf_ray.training.finalists import Finalists
+from rlhf_ray.training.clip_player import ClipPlayer
 from rlhf_ray.training.interventions import Interventions
-from rlhf_ray.training.progress import RECENT_EPISODES, Snapshot
-from rlhf_ray.training.reward_method import RewardMethod
-from rlhf_ray.training.rollouts import Round
+from rlhf_ray.training.learner import Learner
+from rlhf_ray.training.learners import Learners
+from rlhf_ray.training.method import FeedbackMethod
+from rlhf_ray.training.progress import History, Progress, Snapshot
+from rlhf_ray.training.reward_model_method import RewardModelMethod
+from rlhf_ray.training.rollouts import Round, Runners
 from rlhf_ray.training.runner import Sample
-from rlhf_ray.training.stage import Stage
 
 Phase = Literal["offline", "online", "waiting", "intervening", "finishing", "finished"]
 
-LOG_INTERVAL = 1_000  # online steps or offline updates; also the most that one iteration does
-_ITERATION_SECONDS = 2.0
+LOG_INTERVAL = 1_000  # online steps or offline updates; also about the most that one `run` does
+_RUN_SECONDS = 2.0
 _OFFLINE_CHUNK = 128
 _SUSPICIOUS_ZERO_STEPS = 20_000
 
 logger = logging.getLogger(__name__)
 
 
-class Loop:
-    """Each `advance` does a short piece of work. The phase follows from `Progress` alone."""
+@dataclass
+class _Counters:
+    updates: int = 0
+    online_updates: int = 0
+    offline_updates_due: int = 0
+    return_before_offline: float | None = None
+    is_scaled: bool = False
 
+
+class Loop:
     def __init__(
-        self, stage: Stage, teacher: Teacher, threshold: float | None, device: torch.device
+        self, config: Config, env: EnvFacts, learners: Learners, runners: Runners, teacher: Teacher
     ) -> None:
-        self.stage, self._teacher = stage, teacher
-        self.config, self.progress, self.learners = stage.config, stage.progress, stage.learners
-        config = self.config
-        self.rewards = RewardMethod(stage, device) if config.feedback == "reward-model" else None
-        self.interventions = Interventions(
-            config, teacher, self.rewards or BonusMethod(stage), self.progress
+        self.config, self.env, self.teacher = config, env, teacher
+        self.learners, self.runners = learners, runners
+        self.counters, self.progress, self.history = _Counters(), Progress(), History()
+        player = ClipPlayer(
+            config, config.num_envs, learners, runners, self.progress, teacher.watches_videos
         )
-        self.checks = Checks(config, threshold, stage.runners, self.progress, stage.outbox)
-        self.finalists = None
-        if self.rewards and not config.uses_env_reward:
-            self.finalists = Finalists(stage, self.rewards)
-        self.delivered: Snapshot | None = None
-        self._round: Round | None = None
+        self.method: FeedbackMethod = (
+            RewardModelMethod(config, player, self.history, config.device)
+            if config.feedback == "reward-model"
+            else BonusMethod(config, player)
+        )
+        self.interventions = Interventions(
+            config, teacher, self.method, self.progress, self._plan_updates_on_answers
+        )
+        self.checks = Checks(config, env.reward_threshold, runners, self.progress, self.history)
+        self._acting_weights = partial(learners.one, Learner.acting_weights)
+        self._round: Round | None = None  # what the runners are playing
         self._unlogged_returns: list[float] = []
-        self._learner_metrics: dict[str, float] = {}
+        self._losses: dict[str, float] = {}
 
     def begin(self, demonstrations: Sequence[Episode]) -> None:
-        """Start a new run."""
+        """Start a new run. One that goes on calls `load` instead."""
         if demonstrations:
-            self.learners.all("add_demonstrations", self.stage.segments(demonstrations))
+            self.learners.add_demonstrations(demonstrations)
             self._fit_scaling()
-            self.progress.offline_updates_due = self.config.pretrain_updates
-            if self.rewards:
-                self.rewards.pool.add_demonstrations(demonstrations, self.config)
+            self.counters.offline_updates_due = self.config.pretrain_updates
+            self.method.observe(demonstrations, are_demonstrations=True)
         self.interventions.sync()
 
     @property
     def phase(self) -> Phase:
-        progress, interventions = self.progress, self.interventions
-        if self.delivered:
+        """What comes next. It follows from the state alone, so a run can stop anywhere."""
+        if self.checks.delivered:
             return "finished"
-        if progress.confirmed_at is not None:
+        if self.checks.is_solved:
             return "finishing"
         if self._round:
             return "online"
-        if progress.offline_updates_due:
+        if self.counters.offline_updates_due:
             return "offline"
-        is_spent = progress.env_steps >= self.config.steps
-        if progress.unsettled and (
-            is_spent or progress.online_steps >= interventions.answers_due_by
-        ):
+        if self.interventions.must_wait():
             return "waiting"
-        if progress.online_steps >= interventions.next_step:
+        if self.progress.online_steps >= self.interventions.next_step:
             return "intervening"
-        return "finishing" if is_spent else "online"
+        return "online" if self.progress.env_steps < self.config.steps else "finishing"
 
-    def advance(self) -> None:
-        deadline = time.monotonic() + _ITERATION_SECONDS
-        match self.phase:
-            case "offline":
-                self._learn_offline(deadline)
-            case "online":
-                self._learn_online(deadline)
-            case "waiting":
-                self.interventions.wait()
-            case "intervening":
+    def run(self) -> None:
+        """Go on for a moment: to the end of the phase, or until there is something to report."""
+        config, progress, counters = self.config, self.progress, self.counters
+        phase, deadline = self.phase, time.monotonic() + _RUN_SECONDS
+        logged, updates_before = progress.online_steps // LOG_INTERVAL, counters.updates
+        while phase == self.phase != "finished" and time.monotonic() < deadline:
+            if phase == "offline":
+                # From the demonstrations at first, and later after each batch of answers.
+                self._learn_offline()
+                if counters.updates >= updates_before + LOG_INTERVAL:
+                    break
+
+            elif phase == "online":
+                # Take the round that the runners have played, and start them on the next.
+                sample = (self._round or self._start_round()).collect()
+                self._observe(sample)
+                can_go_on = self._round_steps() > 0 and not counters.offline_updates_due
+                self._round = self._start_round() if can_go_on else None
+                self.checks.advance(config.steps_per_round / max(1, config.num_env_runners or 0))
+
+                # Meanwhile, add it to the replay, and make the updates that it has earned.
+                self.learners.add_online(sample.segments, progress.online_steps)
+                earned = (progress.online_steps - config.learning_starts) * config.updates_per_step
+                updates = math.floor(earned) - counters.online_updates
+                if updates > 0 and self.learners.all_have_online_steps:
+                    self._learn(updates, offline=False)
+                    counters.online_updates += updates
+
+                # Now and then check the policy, and take in any answers that have come.
+                if self.checks.is_due():
+                    self.checks.begin(snapshot := self.snapshot())
+                    self.method.observe_policy(snapshot)
+                self.interventions.poll()
+                if progress.online_steps // LOG_INTERVAL > logged:
+                    self._log_online()
+                    break
+
+            elif phase == "intervening":
                 self._log({"feedback/intervention": self.interventions.made + 1})
                 self.interventions.intervene()
-            case "finishing":
-                self._finish()
+                break
+
+            elif phase == "waiting":
+                self.interventions.wait()
+                break
+
+            else:
+                # The last queries, if any are kept back, help to choose what is delivered.
+                self.checks.finish(latest := self.snapshot())
+                self.method.observe_policy(latest)
+                if self.interventions.last_queries_left:
+                    self.interventions.ask_last_queries()
+                    break
+                self.interventions.own_up_to_unasked_queries(self.checks.is_solved)
+                self.checks.deliver(self.method.choose_policy() or self.checks.choose(latest))
+                self._round = None
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.progress.env_steps, self.learners.one("policy_weights"))
+        return Snapshot(self.progress.env_steps, self.learners.one(Learner.policy_weights))
 
-    def _learn_offline(self, deadline: float) -> None:
-        progress = self.progress
-        has_replay = self.learners.all_have_online_steps
-        alone = self.config.intervention_data == "latest" or not has_replay
-        if not (
-            self.learners.one("count_offline_steps") if alone else progress.is_scaled or has_replay
-        ):
-            progress.offline_updates_due = 0
-            return
-        self._fit_scaling()
-        if progress.return_before_offline is None:
-            progress.return_before_offline = self._probe()
-        stop_at = max(0, progress.offline_updates_due - LOG_INTERVAL)
-        while progress.offline_updates_due > stop_at:
-            updates = min(_OFFLINE_CHUNK, progress.offline_updates_due)
-            self._learn(updates, alone, 1.0 if alone else self._penalty_share())
-            progress.offline_updates_due -= updates
-            if time.monotonic() > deadline:
-                break
-        if not progress.offline_updates_due:
-            before, progress.return_before_offline = progress.return_before_offline, None
-            self._log(
-                {}
-                if before is None
-                else {"offline/return_before": before, "offline/return_after": self._probe()}
-            )
+    def policy(self, snapshot: Snapshot | None = None) -> Policy:
+        """A snapshot's policy. By default, the delivered one, or else the newest."""
+        weights = (snapshot or self.checks.delivered or self.snapshot()).weights
+        return Policy(self.env.spaces, Architecture.of(self.config, self.env.spaces), weights)
 
-    def _probe(self) -> Any:
-        """The greedy return on a few seeds, the same ones before and after an offline phase."""
-        if not self.config.offline_probe_episodes:
-            return None
-        self.checks.settle()
-        return self.checks.probe(
-            Snapshot(self.progress.env_steps, self.learners.one("acting_weights"))
-        )
-
-    def _learn_online(self, deadline: float) -> None:
-        progress = self.progress
-        interval = progress.online_steps // LOG_INTERVAL
-        while self.phase == "online":
-            self._online_round()
-            if progress.online_steps // LOG_INTERVAL > interval:
-                self._log_online()
-                break
-            if time.monotonic() > deadline:
-                break
-
-    def _online_round(self) -> None:
-        """Learn from one round while the runners play the next, with the weights from before it."""
-        config, progress = self.config, self.progress
-        current = self._round or self._start_round()
-        assert current is not None
-        sample = current.collect()
-        self._count(sample)
-        self._round = None if progress.offline_updates_due else self._start_round()
-        self.checks.advance()
-        self.learners.add_online(sample.segments, progress.online_steps)
-        past_start = progress.online_steps - config.learning_starts
-        updates = math.floor(past_start * config.updates_per_step) - progress.online_updates
-        if updates > 0 and self.learners.all_have_online_steps:
-            self._fit_scaling()
-            self._learn(updates, False, self._penalty_share())
-            progress.online_updates += updates
-        if self.checks.is_due():
-            self._check()
-        self.interventions.poll()
-
-    def _start_round(self) -> Round | None:
+    def _round_steps(self) -> int:
+        """A round stops short of the budget, an intervention, and answers that are due."""
         config, progress = self.config, self.progress
         pause_at = min(self.interventions.next_step, self.interventions.answers_due_by)
-        steps = min(
-            config.steps_per_round,
-            config.steps - progress.env_steps,
-            pause_at - progress.online_steps,
-        )
-        if steps <= 0:
-            return None
-        weights, epsilon = (
-            self.learners.one("acting_weights"),
-            config.epsilon(progress.online_steps),
-        )
-        return Round(self.stage.runners, weights, epsilon, int(steps), progress.env_steps)
+        room = min(config.steps - progress.env_steps, pause_at - progress.online_steps)
+        return int(min(config.steps_per_round, room))
 
-    def _count(self, sample: Sample) -> None:
+    def _start_round(self) -> Round:
+        weights, epsilon = self._acting_weights(), self.config.epsilon(self.progress.online_steps)
+        return Round(self.runners, weights, epsilon, self._round_steps(), self.progress.env_steps)
+
+    def _observe(self, sample: Sample) -> None:
         config, progress = self.config, self.progress
-        steps = sum(len(segment.actions) for segment in sample.segments)
-        progress.env_steps += steps
-        progress.online_steps += steps
-        returns = [outcome.total_reward for outcome in sample.outcomes]
-        progress.recent_returns = (progress.recent_returns + returns)[-RECENT_EPISODES:]
-        progress.note_lengths([outcome.length for outcome in sample.outcomes])
-        self._unlogged_returns += returns
-        if isinstance(self._teacher, SimulatedTeacher):
-            self._teacher.recent_return = progress.recent_return or 0.0
-        for outcome in sample.outcomes:
-            if self.rewards and outcome.episode is not None:
-                self.rewards.pool.add(outcome.episode, config)
-        if config.uses_env_reward and not progress.has_seen_reward:
-            progress.has_seen_reward = any(segment.rewards.any() for segment in sample.segments)
-            stretch = min(_SUSPICIOUS_ZERO_STEPS, max(LOG_INTERVAL, config.steps // 2))
-            crossed = progress.online_steps - steps < stretch <= progress.online_steps
-            if crossed and not progress.has_seen_reward:
-                logger.warning(
-                    f"Every reward in {stretch:,} steps was 0. If this env has no reward, "
-                    "use --preset preferences to learn from rankings alone."
-                )
+        progress.add_online(sample)
+        self._unlogged_returns += sample.returns
+        self.teacher.note_return(progress.recent_return or 0.0)
+        self.method.observe([each.episode for each in sample.outcomes if each.episode is not None])
+        stretch = min(_SUSPICIOUS_ZERO_STEPS, max(LOG_INTERVAL, config.steps // 2))
+        has_crossed = progress.online_steps - sample.steps < stretch <= progress.online_steps
+        if has_crossed and config.uses_env_reward and not progress.has_seen_reward:
+            logger.warning(
+                f"Every reward in {stretch:,} steps was 0. If this env has no reward, "
+                "use --preset preferences to learn from rankings alone."
+            )
 
-    def _learn(self, updates: int, offline: bool, penalty_share: float) -> None:
-        self._learner_metrics = self.learners.all("learn", updates, offline, penalty_share)
-        self.progress.updates += updates
-
-    def _penalty_share(self) -> float:
-        return max(
-            0.0, 1 - self.progress.online_steps / max(1, self.config.offline_loss_fade_steps)
-        )
+    def _learn(self, updates: int, *, offline: bool) -> None:
+        self._fit_scaling()
+        faded = self.progress.online_steps / max(1, self.config.offline_loss_fade_steps)
+        penalty_share = 1.0 if offline else max(0.0, 1 - faded)
+        self._losses = self.learners.all(Learner.learn, updates, offline, penalty_share)
+        self.counters.updates += updates
 
     def _fit_scaling(self) -> None:
-        if not self.progress.is_scaled:
-            self.learners.all("set_scaling", self.learners.one("fit_scaling"))
-            self.progress.is_scaled = True
+        if not self.counters.is_scaled:
+            self.learners.all(Learner.set_scaling, self.learners.one(Learner.fit_scaling))
+            self.counters.is_scaled = True
 
-    def _check(self) -> None:
-        snapshot = self.snapshot()
-        self.checks.begin(snapshot)
-        if self.finalists:
-            self.finalists.add(snapshot)
+    def _plan_updates_on_answers(self) -> None:
+        self.counters.offline_updates_due += self.config.intervention_updates
 
-    def _finish(self) -> None:
-        progress = self.progress
-        self.checks.settle()
-        latest = self.snapshot()
-        if progress.confirmed_at is None and progress.checked_at < progress.env_steps:
-            self.checks.begin(latest)
-            self.checks.settle()
-        if self.finalists and self.rewards:
-            self.finalists.add(latest)
-            if self.interventions.last_queries_left:
-                self.rewards.finalists = self.finalists.leaders()
-                self.interventions.ask_last_queries()
-                self.rewards.finalists = {}
-                return
-            chosen = self.finalists.choose()
-        else:
-            chosen = self.checks.choose(latest)
-        self._own_up_to_unasked_queries()
-        progress.final_returns = self.checks.score(chosen)
-        self.delivered, self._round = chosen, None
-        self.stage.outbox.log(
-            progress.env_steps, {"final/return": float(np.mean(progress.final_returns))}
-        )
-
-    def _own_up_to_unasked_queries(self) -> None:
-        if left := self.interventions.queries_left:
-            solved = self.progress.confirmed_at is not None
-            cause = "the env was solved first" if solved else "--steps had no room for them"
-            budget = self.config.query_budget
-            logger.warning(f"{left} of the {budget} queries were not asked: {cause}.")
+    def _learn_offline(self) -> None:
+        counters = self.counters
+        alone = self.config.intervention_data == "latest" or not self.learners.all_have_online_steps
+        if alone and not self.learners.one(Learner.count_offline_steps):
+            counters.offline_updates_due = 0
+            return
+        self._fit_scaling()
+        if counters.return_before_offline is None:
+            counters.return_before_offline = self.checks.probe(self._acting_weights)
+        self._learn(updates := min(_OFFLINE_CHUNK, counters.offline_updates_due), offline=alone)
+        counters.offline_updates_due -= updates
+        if not counters.offline_updates_due:
+            before, after = counters.return_before_offline, self.checks.probe(self._acting_weights)
+            counters.return_before_offline = None
+            self._log({"offline/return_before": before, "offline/return_after": after})
 
     def _log_online(self) -> None:
-        metrics = {"train/epsilon": self.config.epsilon(self.progress.online_steps)}
-        if self._unlogged_returns:
-            metrics["train/return"] = float(np.mean(self._unlogged_returns))
-            self._unlogged_returns = []
-        if self.rewards and self.rewards.is_fitted and self.rewards.pool.recent:
-            learned = self.rewards.learned_returns(
-                self.rewards.pool.recent[-RECENT_EPISODES // 2 :]
-            )
-            metrics["train/learned_return"] = self.progress.learned_return = float(learned.mean())
-        self._log(metrics)
+        returns, self._unlogged_returns = self._unlogged_returns, []
+        epsilon = self.config.epsilon(self.progress.online_steps)
+        mean = float(np.mean(returns)) if returns else None
+        self._log({"train/epsilon": epsilon, "train/return": mean, **self.method.metrics()})
 
-    def _log(self, metrics: dict[str, float]) -> None:
-        learner = {f"learner/{name}": value for name, value in self._learner_metrics.items()}
-        counts = {
-            "learner/updates": self.progress.updates,
-            "feedback/queries_answered": self.interventions.queries_answered,
-        }
-        self.stage.outbox.log(self.progress.env_steps, metrics | learner | counts)
+    def _log(self, metrics: Mapping[str, float | None]) -> None:
+        row = {name: value for name, value in metrics.items() if value is not None}
+        row |= {f"learner/{name}": value for name, value in self._losses.items()}
+        row["learner/updates"] = self.counters.updates
+        row["feedback/queries_answered"] = self.interventions.queries_answered
+        self.history.log(self.progress.env_steps, row)
+
+    def save(self, writer: CheckpointWriter) -> None:
+        """Nothing in a checkpoint depends on the number of learners or runners."""
+        writer.values["settings"] = self.config.model_dump(mode="json", exclude={"out"})
+        writer.values["spaces"] = self.env.spaces.to_json()
+        for counters in (self.counters, self.progress, self.history):
+            writer.add_counters(counters)
+        for part in (self.learners, self.checks, self.method, self.interventions):
+            part.save(writer)
+
+    def load(self, reader: CheckpointReader) -> None:
+        """Fill a new loop from a checkpoint, then catch up with the answers given since."""
+        for counters in (self.counters, self.progress, self.history):
+            reader.fill(counters)
+        for part in (self.learners, self.checks, self.method, self.interventions):
+            part.load(reader)
+        saved = reader.config
+        has_more_answers = self.interventions.catch_up(saved)
+        has_more_steps = self.config.steps > saved.steps
+        has_more_queries = self.config.query_budget > saved.query_budget
+        if self.checks.delivered and (has_more_answers or has_more_steps or has_more_queries):
+            self.checks.withdraw()
+            if has_more_answers or not has_more_steps:
+                self.method.forget_last_policy()

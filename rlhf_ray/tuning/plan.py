@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlhf_ray.capacity import PARTS_OF_A_GPU, Capacity, Demand
-from rlhf_ray.config import Config
+from rlhf_ray.cluster.capacity import PARTS_OF_A_GPU, Capacity, Demand
+from rlhf_ray.cluster.hardware import NO_GPU
+from rlhf_ray.config.config import Config
 from rlhf_ray.errors import UserError
-from rlhf_ray.hardware import NO_GPU
 from rlhf_ray.tuning.spec import Spec
 
 # For a rough estimate: a quick env and a small network on one core.

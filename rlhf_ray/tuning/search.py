@@ -2,34 +2,30 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from rlhf_ray import preflight
-from rlhf_ray.capacity import Capacity
-from rlhf_ray.cluster import lasting_path, ray_session
-from rlhf_ray.config import Config, PageOptions
-from rlhf_ray.config_file import format_settings, read_settings
-from rlhf_ray.datasets.demonstrations import load_demonstrations
-from rlhf_ray.envs.build import Env
+from rlhf_ray.api import preflight
+from rlhf_ray.api.evaluation import film_policy
+from rlhf_ray.cluster.capacity import Capacity
+from rlhf_ray.cluster.hardware import cpu_count
+from rlhf_ray.cluster.start import Preload, lasting_path, ray_session
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.config.files import format_settings, read_settings
+from rlhf_ray.dqn.policy import load_policy
 from rlhf_ray.envs.demonstrators import DEMONSTRATORS
 from rlhf_ray.episode import Episode
-from rlhf_ray.errors import UserError
-from rlhf_ray.evaluation import film_policy
+from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.store import Store
-from rlhf_ray.hardware import cpu_count
-from rlhf_ray.labeling.desk import open_desk
-from rlhf_ray.mirror import Mirror, mirrored
-from rlhf_ray.policy import load_policy
-from rlhf_ray.quick_start import Preload
 from rlhf_ray.report.page import read_search, write_report
-from rlhf_ray.run_folder import SEARCH_RESULTS, Run, write_atomically
-from rlhf_ray.tuning.ledger import Ledger
+from rlhf_ray.storage.mirror import Mirror, mirrored
+from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, write_atomically
 from rlhf_ray.tuning.plan import Plan
+from rlhf_ray.tuning.results import SearchResults
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
+from rlhf_ray.web.teacher import open_page
 
 
 def tune(
@@ -52,12 +48,9 @@ def tune(
     cpus = max(cpu_count(), 1 + max(config.num_env_runners or 0 for config in configs))
     # Trials have a runtime env of their own, so they can't use workers that were started early.
     preload = Preload("rlhf_ray.tuning.trials", workers=0)
-    with (
-        ray_session(cpus, address, preload),
-        ExitStack() as stack,
-    ):
+    with ray_session(cpus, address, preload), ExitStack() as stack:
         from rlhf_ray.tuning import trials
-        from rlhf_ray.tuning.trial import Workplace
+        from rlhf_ray.tuning.trial import TrialInputs
 
         capacity = Capacity.at_most()
         plan = Plan.fit(configs, capacity)
@@ -68,21 +61,19 @@ def tune(
             )
         search = _open_folder(folder, spec, configs[0], storage)
         stack.enter_context(search.lock())
-        ledger = Ledger(folder, spec)
-        ledger.save()
+        results = SearchResults(folder, spec)
+        results.save()
         Store(search.feedback_path).close()
         stack.enter_context(mirrored(search, storage))
-        print(
-            f"Search folder: {folder}\n{plan.describe(spec, configs)}", file=sys.stderr, flush=True
-        )
-        desk = None
+        say(f"Search folder: {folder}\n{plan.describe(spec, configs)}")
+        people = None
         if any(config.asks_people for config in configs):
-            desk = stack.enter_context(open_desk(search, page))
-            desk.announce()
-        place = Workplace(spec, folder, storage, desk, demonstrations, device)
+            people = stack.enter_context(open_page(search, page))
+            people.announce()
+        inputs = TrialInputs(spec, folder, storage, people, demonstrations, device)
 
-        trials.search(place, ledger, plan)
-        best = ledger.ranking()[0]
+        trials.search(inputs, results, plan)
+        best = results.ranking()[0]
         if not best["is_complete"]:
             raise UserError(
                 f"No candidate finished all its seeds. The best got as far as: {best['error']}"
@@ -90,11 +81,13 @@ def tune(
         winner = Candidate(best["settings"])
         write_atomically(folder / "best.yaml", format_settings(spec.values(winner)).encode())
         if spec.confirm_seeds:
-            ledger.confirming = {"winner": winner, "default": Candidate({})}
-            trials.run_each(place, ledger, plan, list(ledger.confirming.values()), spec.fresh_seeds)
-        if desk:
-            desk.publish("finished", 0)
-        shown = Run(folder / ((ledger.confirmation() or [best])[0]["runs"] or best["runs"])[0])
+            results.confirming = {"winner": winner, "default": Candidate({})}
+            trials.run_each(
+                inputs, results, plan, list(results.confirming.values()), spec.fresh_seeds
+            )
+        if people:
+            people.publish("finished", 0)
+        shown = Run(folder / ((results.confirmation() or [best])[0]["runs"] or best["runs"])[0])
         with suppress(Exception):  # many envs draw nothing
             film_policy(load_policy(shown), shown.config, shown.video_path)
         write_report([folder], folder / "report.html")
@@ -118,19 +111,17 @@ def _try_out(
     loaded: dict[tuple[str, str | None], Sequence[Episode]] = {}
     has_images = False
     for config in {(c.env, c.teacher, c.demos, c.feedback): c for c in configs}.values():
-        preflight.check(config.replace(device="auto"), page, address)
-        with closing(Env(config)) as env:
-            preflight.check_labels(config, env)
-            has_images |= env.spaces.is_image
-            if spec.objective == "steps_to_solve" and env.reward_threshold is None:
-                raise UserError(
-                    f"{config.env} has no reward threshold to solve: set reward_threshold, "
-                    "or use the objective area or final_return."
-                )
-            if config.demos in DEMONSTRATORS:
-                load_demonstrations(config.replace(demo_steps=1), env)
-            else:
-                loaded[config.env, config.demos] = load_demonstrations(config, env)
+        is_scripted = config.demos in DEMONSTRATORS  # each run then plays its own
+        tried = config.replace(device="auto", demo_steps=1)
+        _, env, demonstrations = preflight.check_new(tried, page, address)
+        has_images |= env.spaces.is_image
+        if spec.objective == "steps_to_solve" and env.reward_threshold is None:
+            raise UserError(
+                f"{config.env} has no reward threshold to solve: set reward_threshold, "
+                "or use the objective area or final_return."
+            )
+        if not is_scripted:
+            loaded[config.env, config.demos] = demonstrations
     return loaded, has_images
 
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.base import Settings
+from rlhf_ray.config.config import Config
 from rlhf_ray.errors import UserError
-from rlhf_ray.report.measures import Record
-from rlhf_ray.settings import Settings
+from rlhf_ray.report.measures import RunResult
 
 if TYPE_CHECKING:
     from ray.tune.search.sample import Domain
@@ -55,13 +55,9 @@ class Axis(Settings):
         return (tune.loguniform if self.log else tune.uniform)(low, high)
 
     def value(self, drawn: Any) -> Any:
-        return (
-            float(f"{drawn:.4g}")
-            if isinstance(drawn, float)
-            else drawn
-            if self.range
-            else self.extremes[drawn]
-        )
+        if not self.range:
+            return self.extremes[drawn]
+        return float(f"{drawn:.4g}") if isinstance(drawn, float) else drawn
 
 
 class HeldEqual(Settings):
@@ -77,9 +73,8 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return (
-            ", ".join(v if k == ARM else f"{k}={v}" for k, v in self.settings.items()) or "default"
-        )
+        parts = [v if k == ARM else f"{k}={v}" for k, v in self.settings.items()]
+        return ", ".join(parts) or "default"
 
     @property
     def key(self) -> str:
@@ -138,11 +133,7 @@ class Spec(Settings):
                 raise UserError(
                     f"A grid search needs grid values for {name}: or set algorithm to random."
                 )
-        named = {
-            *self.settings,
-            *self.search,
-            *(name for arm in self.arms.values() for name in arm),
-        }
+        named = set().union(self.settings, self.search, *self.arms.values())
         for name in ("seed", "out"):
             if name in named:
                 raise UserError(
@@ -168,18 +159,10 @@ class Spec(Settings):
         grids = {name: range(len(axis.grid)) for name, axis in self.axes.items() if axis.grid}
         domains = {name: axis.domain() for name, axis in self.axes.items() if not axis.grid}
         rng = np.random.default_rng(self.first_seed)
-        samples = [
-            {
-                name: np.asarray(domain.sample(random_state=rng)).item()
-                for name, domain in domains.items()
-            }
-            for _ in range(self.samples if domains else 1)
-        ]
-        draws = [
-            s | dict(zip(grids, cell, strict=True))
-            for s in samples
-            for cell in product(*grids.values())
-        ]
+        draws = []
+        for _ in range(self.samples if domains else 1):
+            drawn = {n: np.asarray(d.sample(random_state=rng)).item() for n, d in domains.items()}
+            draws += [drawn | dict(zip(grids, c, strict=True)) for c in product(*grids.values())]
         return list({self.candidate(drawn).key: drawn for drawn in draws}.values())
 
     def values(self, candidate: Candidate) -> dict[str, Any]:
@@ -215,23 +198,18 @@ class Spec(Settings):
         values: dict[str, Any] = defaults | self.values(candidate) | {"seed": seed}
         return Config(**values).with_fixed_schedule()
 
-    def score(self, record: Record) -> float:
+    def score(self, record: RunResult) -> float:
         if self.objective == "steps_to_solve":
-            return min(
-                record.steps_to_solve, 2.0 * max(1, record.config.steps, self._largest_budget)
-            )
+            unsolved = 2.0 * max(1, record.config.steps, self._largest_budget)
+            return min(record.steps_to_solve, unsolved)
         return record.area if self.objective == "area" else record.summary["score"]
 
     @property
     def _largest_budget(self) -> int:
         """A run that never solves counts as twice this, so worse than any that does."""
         budgets: list[Any] = [arm["steps"] for arm in self.arms.values() if "steps" in arm]
-        return int(
-            max(
-                budgets + (self.search["steps"].extremes if "steps" in self.search else []),
-                default=0,
-            )
-        )
+        budgets += self.search["steps"].extremes if "steps" in self.search else []
+        return int(max(budgets, default=0))
 
     @property
     def mode(self) -> str:

@@ -17,31 +17,32 @@ from typing import Any
 import numpy as np
 from ray import tune
 
-from rlhf_ray.config import Config
-from rlhf_ray.datasets.demonstrations import load_demonstrations
+from rlhf_ray.api.preflight import Start
+from rlhf_ray.api.session import Session
+from rlhf_ray.config.config import Config
+from rlhf_ray.data.demonstrations import load_demonstrations
 from rlhf_ray.envs.build import Env
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.query import Answer, Query, Teacher
 from rlhf_ray.feedback.store import Store
-from rlhf_ray.mirror import Mirror, mirrored
-from rlhf_ray.report.measures import Record
-from rlhf_ray.run_folder import Run
-from rlhf_ray.training.session import open_session
-from rlhf_ray.tuning.ledger import run_name
+from rlhf_ray.report.measures import RunResult
+from rlhf_ray.storage.mirror import Mirror, mirrored
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.tuning.results import run_name
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
 
 
-class SharedTeacher:
-    """One run's view of the desk that all of a search's runs share. It keeps its own copies."""
+class SharedTeacher(Teacher):
+    """One run's view of the page that all of a search's runs share. It keeps its own copies."""
 
     watches_videos = True
 
-    def __init__(self, desk: Teacher, name: str, store: Store) -> None:
-        self._desk, self._prefix, self._store = desk, f"{name}/", store
+    def __init__(self, people: Teacher, name: str, store: Store) -> None:
+        self._people, self._prefix, self._store = people, f"{name}/", store
 
     def ask(self, query: Query, videos: Sequence[bytes]) -> None:
-        self._desk.ask(replace(query, key=self._prefix + query.key), videos)
+        self._people.ask(replace(query, key=self._prefix + query.key), videos)
         self._store.add_query(query)
 
     def queries(self, known: Collection[str]) -> list[Query]:
@@ -49,28 +50,26 @@ class SharedTeacher:
 
     def answers(self) -> list[Answer]:
         keys, kept = set(self._store.keys()), self._store.answers()
-        for answer in self._desk.answers():
+        for answer in self._people.answers():
             own = replace(answer, query=answer.query.removeprefix(self._prefix))
             if answer.query.startswith(self._prefix) and own.query in keys and own not in kept:
                 self._store.add_answer(own)
         return self._store.answers()
 
     def open_queries(self) -> list[str]:
-        keys = self._desk.open_queries()
+        keys = self._people.open_queries()
         return [key.removeprefix(self._prefix) for key in keys if key.startswith(self._prefix)]
 
 
 @dataclass(frozen=True)
-class Workplace:
+class TrialInputs:
     """What a trial needs, wherever in the cluster it runs."""
 
     spec: Spec
     folder: Path
     storage: str | None
-    desk: Teacher | None
-    demonstrations: Mapping[
-        tuple[str, str | None], Sequence[Episode]
-    ]  # from files, by env and path
+    people: Teacher | None
+    demonstrations: Mapping[tuple[str, str | None], Sequence[Episode]]  # by env and path
     device: str  # for runs that leave it at auto
 
 
@@ -87,36 +86,34 @@ def read_job(job: dict[str, Any], spec: Spec) -> tuple[Candidate, list[int]]:
     return Candidate(settings), seeds
 
 
-def run_trial(job: dict[str, Any], place: Workplace) -> None:
+def run_trial(job: dict[str, Any], inputs: TrialInputs) -> None:
     """Reports the mean so far after each seed, so that pruning falls between whole runs."""
     os.chdir(os.environ.get("TUNE_ORIG_WORKING_DIR", "."))
-    candidate, seeds = read_job(job, place.spec)
+    candidate, seeds = read_job(job, inputs.spec)
     scores = []
     for seed in seeds:
         report: dict[str, Any] = {"seed": seed}
         try:
-            scores.append(_score(candidate, seed, place))
+            scores.append(_score(candidate, seed, inputs))
         except UserError as error:
             tune.report(report | {"objective": math.nan, "error": str(error), "done": True})
             return
         tune.report(report | {"objective": float(np.mean(scores)), "score": scores[-1]})
 
 
-def _score(candidate: Candidate, seed: int, place: Workplace) -> float:
-    name, config = (
-        run_name(candidate, seed),
-        on_device(place.spec.config(candidate, seed), place.device),
-    )
-    uri = place.storage and f"{place.storage.rstrip('/')}/{name}"
+def _score(candidate: Candidate, seed: int, inputs: TrialInputs) -> float:
+    name = run_name(candidate, seed)
+    config = on_device(inputs.spec.config(candidate, seed), inputs.device)
+    uri = inputs.storage and f"{inputs.storage.rstrip('/')}/{name}"
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "run") if uri else place.folder / name
+        folder = Path(scratch, "run") if uri else inputs.folder / name
         if uri and Mirror(uri).files():
             Mirror(uri).fetch(folder)
         if not (folder / "summary.json").exists() or not Run(folder).summary["finished"]:
-            demonstrations = place.demonstrations.get((config.env, config.demos))
-            people = partial(SharedTeacher, place.desk, name) if place.desk else None
+            demonstrations = inputs.demonstrations.get((config.env, config.demos))
+            people = partial(SharedTeacher, inputs.people, name) if inputs.people else None
             train_in(folder, config, demonstrations, people, uri)
-        return place.spec.score(Record.read(folder))
+        return inputs.spec.score(RunResult.read(folder))
 
 
 def train_in(
@@ -132,10 +129,9 @@ def train_in(
     if folder.exists() and not (folder / "config.yaml").exists():  # killed as it was being made
         shutil.rmtree(folder)
     run = Run.open(folder) if folder.exists() else Run.create(config, folder)
-    if demonstrations is None:
-        with closing(Env(config)) as env:
-            demonstrations = load_demonstrations(config, env)
+    with closing(Env(config)) as env:
+        start = Start(config, env.facts, demonstrations or load_demonstrations(config, env))
     with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, storage):
         people = make_people(store) if make_people and config.asks_people else None
-        with open_session(run, config, store, people, demonstrations, started) as session:
+        with closing(Session(run, start, store, people, started)) as session:
             session.run(quiet=True)

@@ -197,10 +197,12 @@ if not torch.cuda.is_available():
 def test_a_mistake_gets_one_line_before_anything_starts(tmp_path, monkeypatch, capsys, command):
     monkeypatch.syspath_prepend(ROOT)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rlhf_ray.cluster.start_ray", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(
+        "rlhf_ray.cluster.start.start_ray", lambda *_: pytest.fail("Ray was started")
+    )
     (tmp_path / "used").mkdir()
     (tmp_path / "used/notes.txt").write_text("mine")
-    (tmp_path / "broken.json").write_text('\n{"type": "Sample')
+    (tmp_path / "broken.json").write_text('\n{"type": "SampleBatch", "obs": [[')
     step = {"obs": [[0]], "new_obs": [[0]], "actions": [0], "rewards": [0], "dones": [True]}
     (tmp_path / "narrow.json").write_text(json.dumps({"type": "SampleBatch"} | step))
     before = sorted(tmp_path.rglob("*"))

@@ -1,8 +1,8 @@
 import torch
 
+from rlhf_ray.data.replay import Replay
+from rlhf_ray.data.steps import Segment
 from rlhf_ray.dqn.network import Architecture, QNetwork, seeded
-from rlhf_ray.dqn.replay import Replay
-from rlhf_ray.dqn.table import Segment
 from rlhf_ray.dqn.trainer import Trainer
 from tests.support import PLAIN, small
 

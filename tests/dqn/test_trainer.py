@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from rlhf_ray import UserError
+from rlhf_ray.data.steps import Segment
 from rlhf_ray.dqn.network import Architecture, QNetwork
 from rlhf_ray.dqn.scaling import fit_scaling
-from rlhf_ray.dqn.table import Segment
 from tests.dqn.support import trainer_for
 from tests.support import column, episode, small
 

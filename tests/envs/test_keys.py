@@ -3,7 +3,7 @@ from itertools import permutations
 import gymnasium as gym
 import pytest
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.config import Config
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.keys import key_map
 from rlhf_ray.errors import UserError

@@ -4,13 +4,13 @@ import json
 import numpy as np
 import pytest
 
-from rlhf_ray.config import Config
+from rlhf_ray.config.config import Config
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.export import export_labels
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.store import Store
-from rlhf_ray.run_folder import Run
+from rlhf_ray.storage.run_folder import Run
 
 FORMULA = '=SUM(1,"é")'
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from rlhf_ray.feedback.selection import EpisodePool, choose_queries, disagreement, excerpts
+from rlhf_ray.feedback.selection import PastEpisodes, choose_queries, disagreement, excerpts
 from tests.support import episode, small
 
 CLIPS = [episode([i, 0], [0]) for i in range(6)]
@@ -25,13 +25,12 @@ def test_a_batch_holds_no_query_twice():
 
 
 def test_recent_and_uniform_pools():
-    config, pool = small(query_selection="uniform"), EpisodePool()
-    for number in range(1_000):
-        pool.add(episode([number, 0], [0]), config)
-    recent, uniform = (
-        [each.observations[0, 0] for each in pool.candidates(name, np.random.default_rng(0))]
-        for name in ("recent", "uniform")
-    )
+    def candidates(selection):
+        past = PastEpisodes(small(query_selection=selection))
+        past.add([episode([number, 0], [0]) for number in range(1_000)])
+        return [each.observations[0, 0] for each in past.candidates(np.random.default_rng(0))]
+
+    recent, uniform = candidates("recent"), candidates("uniform")
     assert recent == list(range(1_000 - len(recent), 1_000))
     assert len(uniform) == 100
     assert np.mean(uniform) == pytest.approx(500, abs=100)

@@ -3,10 +3,10 @@ import pytest
 from scipy.special import expit
 
 from rlhf_ray import UserError
-from rlhf_ray.feedback.bonus import bonuses
 from rlhf_ray.feedback.query import Answer, Query, mean_ranks, places
 from rlhf_ray.feedback.simulated import SimulatedTeacher, Viewing, find_rule
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.rewards.bonus import bonuses
 from tests.support import episode, small
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from rlhf_ray import write_report
 from rlhf_ray.report import plots
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import group_by_settings
 from rlhf_ray.report.tables import comparison_table, results_table, steps_table
 from tests.report.test_report import made_up_run
@@ -20,7 +20,9 @@ TOO_SOON = "these seeds can't tell them apart, and some runs stopped too soon to
 def runs(tmp_path_factory):
     def make(solved_at, **settings):
         return [
-            Record.read(made_up_run(tmp_path_factory.mktemp("run"), at, seed=seed, **settings).path)
+            RunResult.read(
+                made_up_run(tmp_path_factory.mktemp("run"), at, seed=seed, **settings).path
+            )
             for seed, at in enumerate(solved_at)
         ]
 

@@ -9,7 +9,7 @@ from scipy.stats import trim_mean
 
 import rlhf_ray
 from rlhf_ray import Run
-from rlhf_ray.report.measures import Record
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.statistics import Bounds, compare, mean_band, ratio, summarise
 from tests.browser import launch_browser, new_page
 from tests.support import small
@@ -43,7 +43,7 @@ def made_up_run(path, solved_at, *, steps=10_000, stopped_at=None, score=210, **
 
 
 def test_a_run_s_measures(tmp_path):
-    record = Record.read(made_up_run(tmp_path, None).path)
+    record = RunResult.read(made_up_run(tmp_path, None).path)
     assert record.training[1][1] == pytest.approx((0.97 * -100 + 90) / 1.97)
     figures = record.figures()
     assert (figures["greedy_steps_to_0"], figures["training_steps_to_0"]) == (2_000, 3_000)

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 import rlhf_ray
-from rlhf_ray.config_file import read_settings
+from rlhf_ray.config.files import read_settings
 from rlhf_ray.feedback.query import Answer
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.page import read_search

@@ -1,8 +1,8 @@
 import pytest
 
 from rlhf_ray import UserError
-from rlhf_ray.config_file import read_settings
-from rlhf_ray.report.measures import Record
+from rlhf_ray.config.files import read_settings
+from rlhf_ray.report.measures import RunResult
 from rlhf_ray.tuning.spec import Candidate, Spec
 from tests.support import ROOT
 
@@ -48,8 +48,8 @@ def test_labels_and_updates_are_held_equal(demos):
 def test_a_run_that_never_solves_is_worse_than_any_that_does():
     spec = Spec(search={"steps": {"grid": [1_000, 50_000]}})
     short, long = (spec.config(Candidate({"steps": steps}), 0) for steps in (1_000, 50_000))
-    never = spec.score(Record(ROOT, short, {"steps_to_solve": None}, []))
-    assert never > spec.score(Record(ROOT, long, {"steps_to_solve": 50_000}, []))
+    never = spec.score(RunResult(ROOT, short, {"steps_to_solve": None}, []))
+    assert never > spec.score(RunResult(ROOT, long, {"steps_to_solve": 50_000}, []))
 
 
 def test_only_the_rerun_on_fresh_seeds_trains_past_the_first_pass():

@@ -1,0 +1,12 @@
+from .api.evaluation import evaluate as evaluate
+from .api.runs import resume as resume
+from .api.runs import train as train
+from .config.config import Config as Config
+from .config.config import PageOptions as PageOptions
+from .dqn.policy import load_policy as load_policy
+from .errors import UserError as UserError
+from .report.page import write_report as write_report
+from .rllib.algorithm import RLHFDQN as RLHFDQN
+from .rllib.config import RLHFDQNConfig as RLHFDQNConfig
+from .storage.run_folder import Run as Run
+from .tuning.search import tune as tune

@@ -1,0 +1,61 @@
+"""Score and film a trained policy, in this process alone."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlhf_ray.config.config import Config
+from rlhf_ray.dqn.policy import Policy, load_policy
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes, evaluation_seeds, standard_error
+from rlhf_ray.envs.probe import checked_env
+from rlhf_ray.envs.video import as_gif, play_and_film
+from rlhf_ray.errors import UserError
+from rlhf_ray.storage.mirror import readable
+from rlhf_ray.storage.run_folder import Run, write_output
+
+MAX_EPISODES = 1_000_000
+
+
+def evaluate(
+    run: "str | os.PathLike[str]",
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    video: "str | os.PathLike[str] | None" = None,
+) -> dict[str, Any]:
+    """Greedy returns on seeds that the run never used. `video` gets the first, as MP4 or GIF."""
+    from scipy.special import stdtrit
+
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise UserError(f"--episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
+    with readable(run) as folder:
+        config, policy = Run.open(folder).config.replace(seed=seed), load_policy(folder)
+    with checked_env(config) as env:
+        policy.check_fits(env)
+    if video:
+        film_policy(policy, config, Path(video))
+    with closing(EnvPool(lambda: Env(config))) as envs:
+        seeds = evaluation_seeds(config, "eval", 0, episodes)
+        outcomes = GreedyEpisodes(envs, policy.network.greedy, seeds).advance() or []
+    returns = [outcome.total_reward for outcome in outcomes]
+    mean = float(np.mean(returns))
+    reach = float(stdtrit(episodes - 1, 0.975)) * standard_error(returns) if episodes > 1 else None
+    return {
+        "episodes": episodes,
+        "mean_return": mean,
+        "interval": None if reach is None else [mean - reach, mean + reach],
+        "returns": returns,
+        "lengths": [outcome.length for outcome in outcomes],
+    }
+
+
+def film_policy(policy: Policy, config: Config, path: Path) -> None:
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UserError(f"Give the video {path} a name that ends in .mp4 or .gif.")
+    with closing(Env(config, render=True)) as env:
+        _, video = play_and_film(env, policy.choose, evaluation_seeds(config, "eval", 0, 1)[0])
+    write_output(path, as_gif(video) if path.suffix.lower() == ".gif" else video)

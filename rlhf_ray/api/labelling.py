@@ -1,0 +1,95 @@
+"""Collect answers while training is stopped."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import count, islice
+
+import numpy as np
+
+from rlhf_ray.cluster.start import ray_session
+from rlhf_ray.config.config import PageOptions
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.play import Act, play_episode
+from rlhf_ray.envs.probe import checked_env
+from rlhf_ray.envs.video import Camera, play_and_film
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import say
+from rlhf_ray.feedback.query import Query
+from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.storage.mirror import mirrored
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.web.access.address import check_page
+from rlhf_ray.web.teacher import PageTeacher, open_page
+
+POLL_SECONDS = 0.5
+
+
+def collect_answers(
+    run: Run, options: PageOptions, new_queries: int, answers_per_query: AnswersPerQuery | None
+) -> int:
+    """Serve the page until Ctrl-C. Returns how many answers came in."""
+    with run.lock(), closing(Store(run.feedback_path)) as store, ExitStack() as stack:
+        stack.enter_context(mirrored(run))
+        check_page(options)
+        made: Iterator[tuple[Query, list[bytes]]] = iter(())
+        if new_queries:
+            from rlhf_ray.dqn.policy import load_policy
+
+            policy, env = load_policy(run), stack.enter_context(checked_env(run.config, draws=True))
+            policy.check_fits(env)
+            made = islice(_new_queries(run, env, policy.choose, store.keys()), new_queries)
+        planned = store.count_filmed() + new_queries
+        needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
+        with suppress(KeyboardInterrupt), ray_session(), open_page(run, options, needed) as people:
+            first = list(islice(made, 1))  # filmed while the page starts
+            people.publish("collecting", planned)
+            for query, videos in first:
+                people.ask(query, videos)
+            people.announce()
+            say(f"Answers per query: {needed} (see --answers-per-query). Ctrl-C stops.")
+            # People can start on the first while the rest are being filmed.
+            for query, videos in made:
+                people.ask(query, videos)
+            _report_until_stopped(people, before)
+        return len(store.answers()) - before
+
+
+def _new_queries(
+    run: Run, env: Env, act: Act, taken: list[str]
+) -> Iterator[tuple[Query, list[bytes]]]:
+    """Queries played by the run's saved policy, each with its videos."""
+    config, history = run.config, run.history()
+    step = int(history[-1]["env_steps"]) if history else 0
+    for number in (n for n in count(1) if f"extra-{n}" not in taken):
+        rng = config.rng("extra query", number)
+        played = [_play_clip(env, act, e, config.clip_steps, rng) for e in config.clip_epsilons()]
+        clips = tuple(episode for episode, _ in played)
+        yield Query(f"extra-{number}", step, clips), [mp4 for _, mp4 in played]
+
+
+def _play_clip(
+    env: Env, act: Act, epsilon: float, steps: int | None, rng: np.random.Generator
+) -> tuple[Episode, bytes]:
+    """An episode, or any `steps` of one. It is filmed as it is played, so the two must match."""
+    seed = int(rng.integers(2**31))
+    if steps:
+        rehearsal = play_episode(env, act, seed, epsilon)
+        start = int(rng.integers(max(0, len(rehearsal) - steps) + 1))
+        with Camera(env, start) as camera:
+            episode = play_episode(env, act, seed, epsilon, camera.watch, start + steps)
+            if len(episode) > start:
+                return episode.clip(start, len(episode)), camera.finish()
+    return play_and_film(env, act, seed, epsilon, steps)
+
+
+def _report_until_stopped(people: PageTeacher, answers_before: int) -> None:
+    last_report = None
+    while True:
+        still_open, answers = len(people.open_queries()), len(people.answers()) - answers_before
+        report = f"Open queries: {still_open}. New answers: {answers}."
+        if not still_open:
+            report += " Nothing is left to rank: Ctrl-C stops, and --new-queries N makes more."
+        if report != last_report:
+            say(last_report := report)
+        time.sleep(POLL_SECONDS)

@@ -1,0 +1,171 @@
+"""Find a user's mistakes before Ray starts and before anything is written."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from rlhf_ray.cluster.hardware import NO_GPU, default_runner_count, has_local_gpu
+from rlhf_ray.cluster.start import check_address, in_submitted_job
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.data.demonstrations import load_demonstrations
+from rlhf_ray.envs.build import Env, EnvFacts, with_version
+from rlhf_ray.envs.probe import (
+    check_wrappers_keep_nothing,
+    checked_env,
+    random_episodes,
+)
+from rlhf_ray.envs.video import FIRST_REPLAYS, are_alike, replay_digest
+from rlhf_ray.episode import Episode
+from rlhf_ray.errors import UserError, say
+from rlhf_ray.feedback.simulated import RULES, find_rule
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.storage.checkpoint import CheckpointReader, DamagedCheckpoint
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.web.access.address import check_page
+
+_LEAST_STEPS_TRIED = 1_000
+_FIXED_AT_THE_START = (
+    *("out", "demo_steps", "pretrain_updates", "labels_from", "feedback", "reward_model"),
+    *("hidden_sizes", "activation", "layer_norm", "dueling"),
+    *("observation_scaling", "reward_scale", "optimizer"),
+)
+
+
+class Start(NamedTuple):
+    """What a run begins or goes on with."""
+
+    config: Config
+    env: EnvFacts
+    demonstrations: Sequence[Episode]
+
+
+def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
+    """Fills in what depends on the machine, env or budget, so that config.yaml repeats the run."""
+    with _checked(config, page, address) as env:
+        check_wrappers_keep_nothing(env, lambda: Env(config))
+        if config.num_env_runners is None:
+            config = config.replace(num_env_runners=default_runner_count())
+        config = config.replace(env=with_version(config.env)).with_defaults_from(env.spaces.preset)
+        config = config.with_fixed_schedule()
+        _check_labels(config, env)
+        demonstrations = load_demonstrations(config, env)
+        _check_budget(config, env)
+        return Start(config, env.facts, demonstrations)
+
+
+def check_resumed(
+    run: Run, changes: Mapping[str, Any], page: PageOptions, address: str | None
+) -> Start:
+    config = run.config.replace(**changes)
+    taken = run.summary["env_steps"] if run.summary_path.exists() else 0
+    with closing(Store(run.feedback_path)) as store:
+        asked = sum(key.startswith("intervention-") for key in store.keys())
+    whole = "is the whole run's budget, and it has"
+    if config.steps < min(taken, run.config.steps):
+        raise UserError(f"--steps {whole} taken {taken:,}: give more.")
+    if "max_queries" in changes and config.query_budget < asked:
+        raise UserError(f"--max-queries {whole} asked {asked:,}: give more.")
+    with _checked(config, page, address) as env:
+        if "max_queries" in changes:
+            _check_budget(config, env, taken, asked)
+        if not run.checkpoints():
+            return Start(config, env.facts, load_demonstrations(config, env))
+        _check_resumable(run, config, env)
+        return Start(config, env.facts, ())
+
+
+@contextmanager
+def _checked(config: Config, page: PageOptions, address: str | None) -> Iterator[Env]:
+    if config.feedback == "none" and not config.uses_env_reward and not config.demos:
+        raise UserError(
+            "With no feedback and env reward weight 0 there is nothing to learn from: drop one."
+        )
+    if config.teacher != "human":
+        find_rule(config.teacher)
+    if config.asks_people:
+        check_page(page)
+    check_address(address)
+    learns_elsewhere = config.num_learners and (address or in_submitted_job())
+    if config.device == "cuda" and not learns_elsewhere and not has_local_gpu():
+        raise UserError(NO_GPU)
+    with checked_env(config, draws=config.asks_people) as env:
+        if not env.has_reward and config.teacher in RULES.keys() - {"random"}:
+            raise UserError(
+                f"The {config.teacher} teacher ranks by the env's reward, and {config.env} "
+                "has none: use --teacher human or module:function."
+            )
+        yield env
+
+
+def _check_budget(config: Config, env: Env, steps_taken: int = 0, queries_asked: int = 0) -> None:
+    """Say now if the queries won't all be asked. `env` must draw if people are asked."""
+    if config.max_queries and config.feedback == "none":
+        say(f"No query will be asked, of {config.max_queries:,}: feedback is none.")
+    elif config.max_queries and not steps_taken and not config.schedule_in_budget():
+        say(f"No intervention falls within {config.steps:,} steps, to ask the queries at.")
+    elif not steps_taken and config.steps and config.schedule() != config.schedule_in_budget():
+        within, planned = len(config.schedule_in_budget()), len(config.schedule())
+        say(f"Only {within} of the {planned} interventions fall within {config.steps:,} steps.")
+    queries = config.query_budget - queries_asked - config.last_query_count()
+    is_free = config.feedback == "reward-model" and not config.asks_people
+    if not config.max_queries or queries <= 0 or is_free:
+        return
+    steps_left, episodes = config.steps - steps_taken, queries * config.clips_per_query
+    room = max(0, steps_left) // episodes
+    if config.feedback == "reward-model" and (config.clip_steps or math.inf) <= room:
+        return
+    tried = random_episodes(env, limit=max(room + 1, _LEAST_STEPS_TRIED))
+    length = sum(map(len, tried)) // max(1, len(tried))
+    if length <= room:
+        return
+    if config.feedback == "reward-model" and are_alike(
+        [replay_digest(env, tried[0]) for _ in range(FIRST_REPLAYS)]
+    ):
+        return  # its queries are about episodes that are played anyway
+    raise UserError(
+        f"{queries:,} queries take {episodes:,} new episodes, or {episodes * length:,} steps and "
+        f"more, and --steps leaves {max(0, steps_left):,}: raise it, or lower --max-queries."
+    )
+
+
+def _check_resumable(run: Run, config: Config, env: Env) -> None:
+    """What the checkpoint was made with must still hold."""
+    for name in _FIXED_AT_THE_START:
+        if getattr(config, name) != getattr(run.config, name):
+            raise UserError(
+                f"{name} can't change once a run has started: "
+                f"train anew, with --labels-from {run.path} to keep its answers."
+            )
+    for folder in reversed(run.checkpoints()):
+        with suppress(DamagedCheckpoint, KeyError):  # the first release's don't say
+            return env.spaces.check_unchanged(CheckpointReader(folder).values["spaces"], env.name)
+    if run.policy_path.exists() or run.snapshots():
+        from rlhf_ray.dqn.policy import load_policy
+
+        load_policy(run).check_fits(env)
+    return None
+
+
+def _check_labels(config: Config, env: Env) -> None:
+    """The answers to start from must be about this env."""
+    if config.labels_from is None:
+        return
+    source = Run.open(config.labels_from)
+    if config.feedback == "none":
+        raise UserError("--labels-from needs --feedback bonus or reward-model.")
+    answered, queries = set(), []
+    if source.feedback_path.exists():
+        with closing(Store(source.feedback_path, read_only=True)) as store:
+            answered, queries = {answer.query for answer in store.answers()}, store.queries()
+    if not answered:
+        raise UserError(f"{source.path} holds no answers: check --labels-from.")
+    for clip in (clip for query in queries for clip in query.clips):
+        if (
+            clip.observations.shape[1:] != env.spaces.shape
+            or clip.actions.max() >= env.spaces.action_count
+        ):
+            raise UserError(
+                f"The answers in {source.path} are about {source.config.env}, whose observations "
+                f"or actions differ from {config.env}'s: check --labels-from and --env."
+            )

@@ -1,0 +1,100 @@
+"""Train and resume: what the commands do, for use from Python."""
+
+import os
+import time
+from contextlib import AbstractContextManager, closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+from rlhf_ray.api import preflight
+from rlhf_ray.api.preflight import Start
+from rlhf_ray.cluster.hardware import cpus_needed
+from rlhf_ray.cluster.start import Preload, lasting_path, ray_session
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.errors import UserError, say
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.storage.mirror import Mirror, is_uri, mirrored
+from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, unused_folder
+from rlhf_ray.web.teacher import open_page
+
+
+def train(
+    config: Config,
+    *,
+    page: PageOptions | None = None,
+    address: str | None = None,
+    storage: str | None = None,
+) -> Run:
+    """Train in a new run folder, and return it. Ctrl-C saves, then raises KeyboardInterrupt.
+
+    `address` joins a Ray cluster, and `storage` mirrors the folder to an fsspec location.
+    """
+    started, page = time.monotonic(), page or PageOptions()
+    out = config.out and lasting_path(config.out)
+    Run.check_unused(out)
+    if storage:
+        Mirror(storage).check_unused()
+    start = preflight.check_new(config, page, address)
+    with _ray_for(config := start.config, address):
+        run = Run.create(config, out or unused_folder(lasting_path(Path("runs")), config.env))
+        with run.lock():
+            _run(run, start, page, storage, started)
+    return run
+
+
+def resume(
+    run: "str | os.PathLike[str]",
+    *,
+    page: PageOptions | None = None,
+    address: str | None = None,
+    storage: str | None = None,
+    **changes: Any,
+) -> Run:
+    """Go on from the last checkpoint of a run folder or its mirror.
+
+    `changes` are settings, such as `steps` or `num_learners`.
+    """
+    started, page, run = time.monotonic(), page or PageOptions(), _locate(run, storage)
+    if (run.path / SEARCH_RESULTS).exists():
+        raise UserError(f"{run.path} is a search: run its `rlhf-ray tune` command again.")
+    with run.lock():
+        start = preflight.check_resumed(run, changes, page, address)
+        with _ray_for(start.config, address):
+            _run(run, start, page, storage, started)
+    return run
+
+
+def _ray_for(config: Config, address: str | None) -> AbstractContextManager[None]:
+    # A learner must import torch only after Ray has set its GPU and its thread count.
+    workers = 0 if config.num_learners else config.num_env_runners or 0
+    # Every worker would import RLlib, and the page's has no use for it.
+    preload = None if config.asks_people else Preload("rlhf_ray.api.session", workers)
+    return ray_session(cpus_needed(config), address, preload)
+
+
+def _locate(location: "str | os.PathLike[str]", storage: str | None) -> Run:
+    """The run's folder, fetched from its mirror if it isn't here."""
+    if is_uri(location):
+        mirror = Mirror(str(location))
+        name = str(location).rstrip("/").rpartition("/")[2]
+        mirror.check_present()
+        mirror.fetch(folder := unused_folder(lasting_path(Path("runs")), name))
+    elif not (folder := lasting_path(Path(location))).exists() and storage:
+        Mirror(storage).fetch(folder)
+    return Run.open(folder)
+
+
+def _run(run: Run, start: Start, page: PageOptions, storage: str | None, started: float) -> None:
+    say(f"Run folder: {run.path}")
+    with closing(Store(run.feedback_path)) as store, mirrored(run, storage):
+        run.save_config(start.config)  # the page reads it
+        with open_page(run, page) if start.config.asks_people else nullcontext() as people:
+            # Imported only now, so that mistakes are found without waiting for RLlib.
+            from rlhf_ray.api.results import PageUpdates, write_results
+            from rlhf_ray.api.session import Session
+
+            if people:
+                people.announce()
+            with closing(Session(run, start, store, people, started)) as session:
+                session.run(PageUpdates(run, people).send if people else None)
+                write_results(run, session.algorithm.loop)

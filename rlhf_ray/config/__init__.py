@@ -1,0 +1,1 @@
+"""Settings by group, reading them, and presets."""

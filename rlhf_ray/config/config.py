@@ -1,0 +1,94 @@
+"""All the groups of settings, flat. docs/settings.md is generated from their descriptions."""
+
+import math
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import Field
+
+from rlhf_ray.config.base import Settings
+from rlhf_ray.config.feedback import PeopleSettings, RewardModelSettings, ScheduleSettings
+from rlhf_ray.config.files import format_settings
+from rlhf_ray.config.task import EnvSettings
+from rlhf_ray.config.training import (
+    CheckSettings,
+    LearningSettings,
+    MachineSettings,
+    SamplingSettings,
+    SavingSettings,
+)
+from rlhf_ray.errors import UserError
+
+# With `intervention_steps`, what `scale` multiplies.
+_SCALED = (
+    *("steps", "epsilon_decay_steps", "first_intervention", "intervention_gap"),
+    *("pretrain_updates", "intervention_updates"),
+)
+
+
+class PageOptions(Settings):
+    """Where the page is served. These belong to one command, so a run doesn't store them."""
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    share: bool = False
+    public_url: str | None = None
+
+
+class Config(
+    MachineSettings,
+    SavingSettings,
+    CheckSettings,
+    SamplingSettings,
+    LearningSettings,
+    PeopleSettings,
+    RewardModelSettings,
+    ScheduleSettings,
+    EnvSettings,
+):
+    """What to learn, from whom, and how.
+
+    `preset` names settings to start from. `scale` multiplies the budget, the epsilon decay, the
+    schedule and the offline updates.
+    """
+
+    def __init__(self, *, preset: str | None = None, scale: float = 1, **values: Any) -> None:
+        if isinstance(values.get("demos"), Path):
+            values["demos"] = str(values["demos"])
+        super().__init__(**((_read_preset(preset) if preset else {}) | values))
+        if scale != 1:
+            super().__init__(**(self.model_dump(exclude_unset=True) | self._scaled(scale)))
+
+    def _scaled(self, scale: object) -> dict[str, Any]:
+        if not isinstance(scale, int | float) or not 0 < scale <= 1e6:
+            raise UserError(
+                f"The setting scale can't be {scale!r}: give a number above 0, such as 0.05."
+            )
+        fixed = self.with_fixed_schedule()
+        scaled: dict[str, Any] = {
+            name: math.ceil(round(getattr(fixed, name) * scale, 6)) for name in _SCALED
+        }
+        if self.intervention_steps is not None:
+            scaled["intervention_steps"] = [round(step * scale) for step in self.intervention_steps]
+        return scaled
+
+    def with_defaults_from(self, preset: str | None) -> Self:
+        """With that preset's values for the settings that weren't given."""
+        return self.replace(preset=preset) if preset else self
+
+    def to_yaml(self) -> str:
+        # Without `out`, so that the folder can move and `--config` can take the file back.
+        return format_settings(self.model_dump(mode="json", exclude={"out"}))
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    presets = {
+        file.name.removesuffix(".yaml"): file
+        for file in resources.files(__package__).joinpath("presets").iterdir()
+    }
+    if name not in presets:
+        raise UserError(f"There is no preset {name!r}: choose from {', '.join(sorted(presets))}.")
+    values = yaml.safe_load(presets[name].read_bytes())
+    return (_read_preset(values.pop("preset")) if "preset" in values else {}) | values

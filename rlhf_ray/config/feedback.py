@@ -1,0 +1,156 @@
+"""The settings of queries and what is made of their answers."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from rlhf_ray.config.base import Fraction, Settings
+from rlhf_ray.config.task import DemoSettings
+
+Epsilons = Annotated[tuple[Fraction, ...], Field(min_length=1)]
+
+
+class FeedbackSettings(DemoSettings):
+    """Feedback."""
+
+    feedback: Literal["none", "bonus", "reward-model"] = "bonus"
+    """How rankings teach."""
+    teacher: str = "human"
+    """Who ranks: `human`, a simulated teacher such as `oracle`, or `module:function`."""
+    teacher_delay: NonNegativeFloat = 0
+    """A simulated teacher answers each query this many rounds late on average, so out of order."""
+    labels_from: Path | None = None
+    """An earlier run whose answers this one starts from. They don't count towards the budget."""
+    max_queries: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    """The query budget, spread over the interventions. Unset: one each; 50 for a reward model."""
+    clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
+    """How many clips a query shows."""
+    query_epsilons: Epsilons = (0.05, 0.1, 0.2, 0.3, 0.5)
+    """The epsilons of the episodes played for a query, spread over its clips."""
+    bonus: NonNegativeFloat | None = None
+    """The best clip's bonus; the worst gets minus this. Unset: the spread of the returns."""
+    intervention_updates: NonNegativeInt = 192
+    """Offline updates after each intervention."""
+
+    def clip_epsilons(self) -> list[float]:
+        """An epsilon for each clip of a query, spread evenly over `query_epsilons`."""
+        stride = (len(self.query_epsilons) - 1) / (self.clips_per_query - 1)
+        return [self.query_epsilons[round(i * stride)] for i in range(self.clips_per_query)]
+
+
+class ScheduleSettings(FeedbackSettings):
+    """When to intervene."""
+
+    intervention_steps: tuple[NonNegativeInt, ...] | None = None
+    """The online steps at which to intervene. If set, it replaces the next four."""
+    first_intervention: NonNegativeInt | None = None
+    """The online step of the first. Unset: 1,024, or 0 for a reward model with demonstrations."""
+    interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
+    """How many there are. Unset: 3, or 12 for a reward model."""
+    intervention_gap: PositiveInt | None = None
+    """Online steps from the first to the second. Unset: 1,024, or to fill 85% of the budget."""
+    intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
+    """Each gap is this many times the last; 1 is even. Unset: 1, or 1.1 for a reward model."""
+    wait: bool = True
+    """Wait for the answers at each intervention."""
+    wait_timeout: PositiveFloat | None = None
+    """Go on after waiting this many seconds. Late answers still count."""
+    max_steps_ahead: NonNegativeInt = 5_000
+    """When not waiting, how many online steps training may run past an unanswered query."""
+
+    @property
+    def asks_people(self) -> bool:
+        return self.teacher == "human" and self.query_budget > 0
+
+    @property
+    def query_budget(self) -> int:
+        if self.feedback == "none":
+            return 0
+        if self.max_queries is not None:
+            return self.max_queries
+        return 50 if self.feedback == "reward-model" else len(self.schedule_in_budget())
+
+    def with_fixed_schedule(self) -> Self:
+        """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
+        learns_reward = self.feedback == "reward-model"
+        gap = 1_024
+        if self.max_queries and self.steps <= 3 * gap:  # or some would never be asked
+            gap = max(1, self.steps // 4)
+        first = 0 if learns_reward and self.demos else gap
+        first = first if self.first_intervention is None else self.first_intervention
+        count = (12 if learns_reward else 3) if self.interventions is None else self.interventions
+        growth = self.intervention_gap_growth or (1.1 if learns_reward else 1.0)
+        if learns_reward:
+            first = first if self.first_intervention is not None else min(first, self.steps // 4)
+            gaps = sum(growth**i for i in range(count - 1)) or 1
+            gap = max(1, round((0.85 * self.steps - first) / gaps))
+        return self.replace(
+            first_intervention=first,
+            interventions=count,
+            intervention_gap=self.intervention_gap or gap,
+            intervention_gap_growth=growth,
+        )
+
+    def schedule(self) -> list[int]:
+        """The online step of each intervention."""
+        if self.feedback == "none":
+            return []
+        if self.intervention_steps is not None:
+            return sorted(self.intervention_steps)
+        fixed: Any = self.with_fixed_schedule()
+        steps: list[int] = []
+        step, gap = fixed.first_intervention, fixed.intervention_gap
+        while len(steps) < fixed.interventions and step < 2**53:
+            steps.append(round(step))
+            step, gap = step + gap, gap * fixed.intervention_gap_growth
+        return steps
+
+    def schedule_in_budget(self) -> list[int]:
+        return [step for step in self.schedule() if step < self.steps]
+
+    def query_counts(self) -> list[int]:
+        """How many queries each intervention makes. The early ones get what doesn't divide."""
+        interventions = len(self.schedule_in_budget())
+        budget = self.query_budget - self.last_query_count()
+        return [len(range(i, budget, interventions)) for i in range(interventions)]
+
+    def last_query_count(self) -> int:
+        """How many queries are kept back to choose the policy, where no env reward can."""
+        if self.feedback != "reward-model" or self.uses_env_reward:
+            return 0
+        return min(2, (self.query_budget + 7) // 10)
+
+
+class RewardModelSettings(FeedbackSettings):
+    """The reward model."""
+
+    reward_model: Literal["auto", "linear", "mlp", "transformer"] = "auto"
+    """`auto`: `linear` for observations of up to about 48 numbers, else `mlp`."""
+    query_selection: Literal["disagreement", "recent", "uniform"] = "disagreement"
+    """Recent episodes that the ensemble disagrees on, any recent ones, or any at all."""
+    clip_steps: PositiveInt | None = None
+    """Rank clips of this many steps. Unset: whole episodes."""
+    label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of choices taken to be random."""
+    reward_updates: PositiveInt = 150
+    """Updates to each member of a neural ensemble, at each fit."""
+    rune: NonNegativeFloat = 0
+    """RUNE's beta_0: a bonus for the ensemble's disagreement. The paper uses 0.05."""
+    surf: bool = False
+    """SURF: crop the clips, and learn from confident guesses about unlabelled pairs."""
+    prefer_demos: bool = False
+    """Take demonstrations to be better than the first episodes. Wrong for poor demonstrators."""
+    finalist_episodes: PositiveInt = 20
+    """With no env reward, the episodes that each of the last snapshots plays to be chosen."""
+
+
+class PeopleSettings(Settings):
+    """People."""
+
+    instructions: Annotated[str, Field(max_length=10_000)] = ""
+    """What labellers should prefer, shown on the page."""
+    answers_per_query: PositiveInt | Literal["everyone"] = 1
+    """How many people answer each query. `everyone`: all who are invited."""
+    lease_seconds: PositiveFloat = 60
+    """A query is offered to others once its labeller's page has been gone for this long."""

@@ -1,0 +1,1 @@
+"""Rewards made from rankings: learned ones, and the bonus."""

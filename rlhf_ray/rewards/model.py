@@ -1,0 +1,89 @@
+"""What all reward models share."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlhf_ray.config.feedback import RewardModelSettings
+from rlhf_ray.data.steps import Steps, Transitions
+from rlhf_ray.dqn.scaling import observation_statistics
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.rewards.rankings import Rankings
+
+# The mean size of a step's learned reward. It is never shifted: where episodes can end early,
+# a constant would teach survival or haste.
+REWARD_SIZE = 0.2
+RUNE_DECAY = 1e-5
+
+
+class RewardModel(nn.Module, ABC):
+    """An ensemble that scores steps. A clip's score is the sum of its steps'."""
+
+    center: Tensor
+    spread: Tensor
+    change_spread: Tensor
+    scale: Tensor
+
+    def __init__(self, settings: RewardModelSettings, spaces: Spaces) -> None:
+        super().__init__()
+        self.settings, self.spaces = settings, spaces
+        width = 0 if spaces.is_image else spaces.shape[0]
+        self.register_buffer("center", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("change_spread", torch.ones(width))
+        self.register_buffer("scale", torch.zeros(()))
+
+    @abstractmethod
+    def step_scores(self, clips: Steps) -> Tensor:
+        """A row for each member and a column for each step."""
+
+    @abstractmethod
+    def fit(self, rankings: Rankings, rng: np.random.Generator) -> None: ...
+
+    def calibrate(self, clips: Steps) -> None:
+        """Fit the input scaling, once, before the first fit."""
+        if not self.spaces.is_image:
+            steps = clips.at(clips.positions)
+            center, spread, is_flag = observation_statistics(steps.observations)
+            changes = steps.next_observations - steps.observations
+            self.change_spread.copy_(observation_statistics(changes)[1])
+            self.center.copy_(center)
+            self.spread.copy_(torch.where(is_flag, 0.5, spread))
+
+    def one_hot(self, steps: Transitions) -> Tensor:
+        numbers = torch.arange(self.spaces.action_count, device=steps.actions.device)
+        return (steps.actions[:, None] == numbers).float()
+
+    def changes(self, steps: Transitions) -> Tensor:
+        """How much each observed number moved, in units of its usual move."""
+        return (steps.next_observations - steps.observations) / self.change_spread
+
+    @torch.no_grad()
+    def normalise(self, clips: Steps) -> None:
+        """Give the rewards of these clips the usual size."""
+        size = self._balanced(self.step_scores(clips)).mean(0).abs().mean()
+        self.scale.copy_(torch.where(size > 0, REWARD_SIZE / size, 0))
+
+    def _balanced(self, scores: Tensor) -> Tensor:
+        """Members' scores on one scale."""
+        return scores
+
+    @torch.no_grad()
+    def clip_scores(self, clips: Steps) -> Tensor:
+        """A row for each member, in log odds."""
+        return clips.sums(self.step_scores(clips))
+
+    @torch.no_grad()
+    def member_rewards(self, clips: Steps) -> Tensor:
+        return self._balanced(self.step_scores(clips)) * self.scale
+
+    def rewards(self, clips: Steps, online_steps: int) -> Tensor:
+        """The members' mean, plus RUNE's bonus (Liang et al. 2022): beta_0 (1 - rho)^t x std."""
+        members = self.member_rewards(clips)
+        rewards = members.mean(0)
+        if self.settings.rune:
+            beta = self.settings.rune * (1 - RUNE_DECAY) ** online_steps
+            rewards += beta * members.std(0, correction=0)
+        return rewards

@@ -1,0 +1,1 @@
+"""The loop, its learners and its runners, as RLlib's classes."""

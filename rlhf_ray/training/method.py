@@ -1,0 +1,64 @@
+"""What the loop asks of a way of learning from rankings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.query import Answer, Query
+from rlhf_ray.rewards.model import RewardModel
+from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
+from rlhf_ray.training.clip_player import Draft
+from rlhf_ray.training.progress import Snapshot
+
+
+class RewardFigures(NamedTuple):
+    rankings_fitted: int = 0
+    # The share of pairs in recent answers that the model got right before seeing the clips.
+    held_out_accuracy: float | None = None
+    learned_return: float | None = None
+
+
+class FeedbackMethod(ABC):
+    model: RewardModel | None = None
+
+    @property
+    def figures(self) -> RewardFigures:
+        return RewardFigures()
+
+    def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
+        """Whole episodes that could be asked about."""
+
+    def observe_policy(self, snapshot: Snapshot) -> None:
+        """One that could be delivered."""
+
+    @property
+    @abstractmethod
+    def steps_per_query(self) -> float:
+        """About how many env steps must be played for each."""
+
+    @abstractmethod
+    def propose(
+        self, intervention: int, count: int, known: Mapping[str, Query], is_last: bool
+    ) -> list[Draft]:
+        """Clips for `count` queries, or all that there are steps for. The last choose a policy."""
+
+    @abstractmethod
+    def apply(self, queries: Mapping[str, Query], answers: Sequence[Answer], is_new: bool) -> None:
+        """Set the learners' rewards from all the answers. `is_new` unless a checkpoint had them."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def choose_policy(self) -> Snapshot | None:
+        """None leaves it to the env's reward."""
+        return None
+
+    def forget_last_policy(self) -> None:
+        """A finished run goes on at the same step."""
+
+    @abstractmethod
+    def save(self, writer: CheckpointWriter) -> None: ...
+
+    @abstractmethod
+    def load(self, reader: CheckpointReader) -> None: ...

@@ -1,0 +1,1 @@
+"""Where a page is, and who may open it."""

@@ -1,0 +1,51 @@
+"""A run's page: the store, and the server that shows it to people. It runs as a Ray actor."""
+
+from collections.abc import Callable
+from typing import Self
+
+from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.training.calls import T
+from rlhf_ray.web.access.address import OWN_PORT_PATIENCE_SECONDS, bind_patiently
+from rlhf_ray.web.access.tokens import Access
+from rlhf_ray.web.owner.policy_video import PolicyVideo
+from rlhf_ray.web.ranking.leases import Leases
+from rlhf_ray.web.status import RunStatus, State
+
+
+class PageActor:
+    """All that matters is in the store, so a restarted page goes on where the last one stopped."""
+
+    def __init__(self, run: Run, host: str, port: int, answers_per_query: AnswersPerQuery) -> None:
+        # Here, as only the actor's process needs the web libraries.
+        from rlhf_ray.web.owner.routes import owner_routes
+        from rlhf_ray.web.ranking.routes import ranking_routes
+        from rlhf_ray.web.server import Server
+
+        config = run.config
+        self._store = store = Store(run.feedback_path)
+        self._status = status = RunStatus(store)
+        leases = Leases(store, answers_per_query, config.lease_seconds)
+        self._server = Server(
+            bind_patiently(host, port, OWN_PORT_PATIENCE_SECONDS),
+            Access(store.database),
+            ranking_routes(store, leases, status, config.instructions),
+            owner_routes(run, store, status, PolicyVideo(run), answers_per_query),
+        )
+
+    def run(self, call: Callable[[Self], T]) -> T:
+        return call(self)
+
+    def wait_until_ready(self) -> None:
+        self._server.wait_until_ready()
+
+    def use_store(self, call: Callable[[Store], T]) -> T:
+        return call(self._store)
+
+    def publish(self, state: State, planned_queries: int) -> None:
+        self._status.publish(state, planned_queries)
+
+    def close(self) -> None:
+        self._status.close()
+        self._server.stop()
+        self._store.close()

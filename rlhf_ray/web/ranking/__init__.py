@@ -1,0 +1,1 @@
+"""The view on which labellers rank clips."""

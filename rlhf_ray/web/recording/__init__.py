@@ -1,0 +1,1 @@
+"""The view on which a person plays."""

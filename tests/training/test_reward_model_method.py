@@ -1,0 +1,187 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import rlhf_ray
+from rlhf_ray import UserError
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.play import play_episode
+from rlhf_ray.feedback.query import Answer, Query
+from rlhf_ray.feedback.simulated import SimulatedTeacher
+from rlhf_ray.feedback.store import Store
+from tests.support import (
+    TAUGHT_RETURN,
+    column,
+    frames_of,
+    same_weights,
+    small,
+    true_return,
+)
+from tests.toy_envs import Walk
+from tests.training.support import loop_for, run_until
+
+
+def preferences(pays="none", **settings):
+    defaults = {
+        "preset": "preferences",
+        "env_kwargs": {"pays": pays},
+        "teacher": "tests.toy_envs:prefers_the_target",
+        "intervention_steps": [256, 512, 1_024, 1_536],
+        "max_queries": 12,
+        "steps": 3_500,
+    }
+    return small(**defaults | settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"wait": False, "teacher_delay": 3, "max_steps_ahead": 600},
+        {"clip_steps": 5, "query_selection": "recent"},
+    ],
+    ids=["waiting", "late answers", "clips"],
+)
+def test_a_task_with_no_reward_is_learned_from_rankings_at_no_extra_steps(settings):
+    loop = loop_for(preferences(**settings))
+    run_until(loop)
+    assert true_return(loop.policy()) > TAUGHT_RETURN
+    assert loop.method.figures.held_out_accuracy > 0.7
+    assert loop.interventions.queries_answered == 12
+    assert loop.progress.online_steps == loop.progress.env_steps == 3_500
+
+
+def test_the_whole_replay_holds_the_newest_model_s_rewards():
+    loop = loop_for(
+        preferences(steps=1_200, max_queries=2, env_reward_weight=0.5, pays="closeness")
+    )
+    run_until(loop)
+    learner, model = loop.learners.learner, loop.method.model
+    table = learner.replay.online
+    expected = model.rewards(table.steps(table.rows_since(0)), 0) / learner.trainer.reward_scale
+    assert column(table, "feedback_rewards") == pytest.approx(expected.numpy(), abs=1e-5)
+    assert np.abs(expected).mean() > 0
+    assert column(table, "env_rewards").min() > 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"reward_model": "transformer", "reward_updates": 3, "query_selection": "uniform"},
+        {
+            "reward_model": "mlp",
+            "reward_updates": 3,
+            "surf": True,
+            "rune": 0.05,
+            "prefer_demos": True,
+        },
+        {"feedback": "bonus"},
+    ],
+    ids=["default", "transformer", "extensions", "bonus"],
+)
+def test_at_weight_zero_scrambled_rewards_give_the_same_weights(settings):
+    env, rng = Env(small()), np.random.default_rng()
+    shown = [play_episode(env, lambda _: 2, seed, epsilon=0.5) for seed in range(8)]
+    scrambled = [replace(each, rewards=np.float32(rng.normal(size=20) * 100)) for each in shown]
+    runs = []
+    for pays, demonstrations in (("closeness", shown), ("noise", scrambled)):
+        config = preferences(
+            pays, steps=2_200, max_queries=6, reward_threshold=1, demos="given", **settings
+        )
+        loop = loop_for(config, demonstrations=demonstrations)
+        run_until(loop)
+        runs.append((loop.policy(), loop.interventions.answers, loop))
+    assert runs[0][1] == runs[1][1]
+    assert runs[0][2].progress.env_steps == runs[1][2].progress.env_steps == 2_200
+    assert runs[0][2].checks.counters.final_returns != runs[1][2].checks.counters.final_returns
+    assert same_weights(runs[0][0], runs[1][0])
+
+
+class NotedWalk(Walk):
+    first_goals = {}
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.first_goals.setdefault(seed, self.goal)
+        return result
+
+
+@pytest.mark.parametrize(
+    ("chance", "pays", "steps_played_for_ranking"),
+    [("own", True, 240), ("own", False, 240), ("seeded", False, 0)],
+)
+def test_each_video_is_of_the_stored_episode(chance, pays, steps_played_for_ranking):
+    config = preferences(
+        env=f"{__name__}:NotedWalk",
+        env_kwargs={"chance": chance, "pays": pays},
+        teacher="random",
+        intervention_steps=[256, 512],
+        steps=1_200,
+        max_queries=5,
+    )
+    NotedWalk.first_goals.clear()
+    teacher = SimulatedTeacher(config, store := Store(None), 20)
+    teacher.watches_videos, teacher.ask = True, store.add_query
+    loop = loop_for(config, teacher=teacher)
+    assert run_until(loop).interventions.queries_answered == 5
+    assert loop.progress.online_steps == 1_200 - steps_played_for_ranking
+    for query in store.queries():
+        for position, clip in enumerate(query.clips):
+            frames = np.array(frames_of(store.video(query.key, position)))
+            assert frames[0, 10, 10::20, 1].argmin() == NotedWalk.first_goals[clip.seed]
+            assert (frames[:, 30, 10::20, 0].argmin(axis=1) == clip.observations[:, 0]).all()
+
+
+@pytest.mark.parametrize("clip_steps", [None, 10])
+def test_held_out_accuracy_leaves_out_clips_that_the_model_was_fitted_to(clip_steps):
+    env = Env(small())
+    played = [play_episode(env, lambda _: 1, seed, epsilon=1) for seed in range(8)]
+    clips = [each.clip(0, clip_steps or 20) for each in played]
+    again = [each.clip(5, 15) if clip_steps else replace(each) for each in played]
+    queries = {
+        "first": Query("first", 0, tuple(clips[:5])),
+        "same clips": Query("same clips", 0, tuple(again[:5])),
+        "three new": Query("three new", 0, (*again[3:5], *clips[5:])),
+    }
+    answers = [Answer(key, "someone", (1, 2, 3, 4, 5)) for key in queries]
+    loop = loop_for(preferences(clip_steps=clip_steps))
+    counters = loop.method._counters
+    for count in (1, 2, 3):
+        loop.method.apply(queries, answers[:count], is_new=True)
+    assert [pairs for _, pairs in counters.held_out] == [3]
+
+
+def test_a_second_answer_takes_the_place_of_the_first_in_the_model():
+    env = Env(small())
+    left, right = (play_episode(env, lambda _, a=action: a, seed=0) for action in (0, 2))
+    config, store = preferences(teacher="human", max_queries=0), Store(None)
+    store.add_query(Query("extra-1", 0, (left, right)))
+    loop = loop_for(config, teacher=SimulatedTeacher(config, store, 20))
+    for ranks, sign in (((1, 2), 1), ((2, 1), -1), (None, 0)):
+        store.add_answer(Answer("extra-1", "someone", ranks))
+        loop.interventions.sync()
+        first, second = loop.method.learned_returns([left, right])
+        assert np.sign(first - second) == sign
+
+
+def test_an_earlier_run_s_answers_teach_a_new_one(ray_cluster, tmp_path):
+    first = rlhf_ray.train(preferences(out=tmp_path / "first"))
+    assert (first.path / "learned_reward.png").read_bytes().startswith(b"\x89PNG")
+    logged = {name for row in first.history() for name in row}
+    assert {"train/learned_return", "reward_model/held_out_accuracy"} <= logged
+
+    again = preferences(teacher="human", max_queries=0, labels_from=first.path, seed=1)
+    second = rlhf_ray.train(again.replace(out=tmp_path / "second"))
+    assert second.summary["queries_answered"] == 0
+    assert true_return(rlhf_ray.load_policy(second)) > TAUGHT_RETURN
+    with pytest.raises(UserError, match="observations or actions differ"):
+        rlhf_ray.train(again.replace(env="CartPole-v1", env_kwargs={}, out=tmp_path / "third"))
+
+
+@pytest.mark.parametrize(("pays", "warnings"), [("zero", 1), ("closeness", 0)])
+def test_a_long_stretch_of_zeros_is_pointed_out(caplog, pays, warnings):
+    loop = loop_for(small(env_kwargs={"pays": pays}))
+    run_until(loop)
+    assert caplog.text.count("--preset preferences") == warnings

@@ -1,0 +1,90 @@
+"""A served run for the page's tests, with tiny clips that can be told apart."""
+
+import functools
+import secrets
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import imageio.v2 as imageio
+import numpy as np
+
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.query import Query
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.web.access import invitations
+from rlhf_ray.web.access.address import choose_port, link
+from rlhf_ray.web.access.tokens import OWNER, SHARED, Access
+from rlhf_ray.web.actor import PageActor
+
+EPSILON, REWARD = 0.31337, 77.125  # to look for in what the browser is sent
+
+
+@functools.cache
+def video(position):
+    """The clip at `position` lasts 1 + position / 2 seconds."""
+    frames = [np.full((32, 48, 3), 5 * n, np.uint8) for n in range(10 + 5 * position)]
+    with tempfile.TemporaryDirectory() as folder:
+        imageio.mimwrite(Path(folder, "clip.mp4"), frames, fps=10, pixelformat="yuv420p")
+        return Path(folder, "clip.mp4").read_bytes()
+
+
+def filmed_query(key, clips=3):
+    episodes = tuple(
+        Episode(
+            np.zeros((2, 4), np.float32),
+            np.zeros(1, np.int64),
+            np.array([REWARD + position], np.float32),
+            True,
+            False,
+            epsilon=EPSILON,
+        )
+        for position in range(clips)
+    )
+    return Query(key, 100, episodes), [video(position) for position in range(clips)]
+
+
+def positions_on_screen(page):
+    """Which of the query's clips each tile shows, told from the videos themselves."""
+    seconds = page.eval_on_selector_all("#clips video", "all => all.map(v => v.duration)")
+    return [round((length - 1) * 2) for length in seconds]
+
+
+def client(url):
+    """Makes the requests that a browser on this link would."""
+    headers = {"X-Browser": secrets.token_hex(16)}
+    return httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False)
+
+
+class Site:
+    """A run whose page is served in this process."""
+
+    def __init__(self, folder, queries, clips, **settings):
+        self.run = Run.create(Config(env="CartPole-v1", out=folder, **settings))
+        self.store = Store(self.run.feedback_path)
+        for number in range(queries):
+            self.store.add_query(*filmed_query(f"secret-key-{number}", clips))
+        self.port = choose_port(PageOptions())
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.link, self.owner_link = (
+            link(self.url, Access(self.store.database).issue(who)) for who in (SHARED, OWNER)
+        )
+        self.start()
+
+    def start(self):
+        self.page = PageActor(self.run, "127.0.0.1", self.port, self.run.config.answers_per_query)
+
+    def cut_off(self):
+        """Stop serving without a word to open pages."""
+        self.page._server.stop()
+
+    def invite(self, name):
+        return invitations.invite(self.run, name, self.url)
+
+
+def stored_answers(run):
+    with closing(Store(run.feedback_path)) as store:
+        return store.answers()
