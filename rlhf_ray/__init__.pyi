@@ -1,6 +1,7 @@
 from .api.evaluation import evaluate as evaluate
 from .api.runs import resume as resume
 from .api.runs import train as train
+from .cluster.start import ray_session as ray_session
 from .config.config import Config as Config
 from .config.config import PageOptions as PageOptions
 from .dqn.policy import load_policy as load_policy

@@ -13,6 +13,7 @@ from typing import Any
 _NO_DASHBOARD_PORTS = [
     f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "dashboard_agent_listen")
 ]
+BATCH_SIZE_ATTRIBUTE, MODEL_CONFIG_ATTRIBUTE = "_train_batch_size_per_learner", "_model_config"
 
 
 def _nothing(*arguments: Any, **options: Any) -> None:
@@ -117,6 +118,18 @@ def registered_env(name: str) -> Callable[..., Any] | None:
     return entries.get(*key) if entries.contains(*key) else None
 
 
+@contextmanager
+def registrations_kept() -> Iterator[None]:
+    """Around a Ray's whole life. It takes over what `register_env` was given, and ends with it."""
+    registry = sys.modules.get("ray.tune.registry")
+    pending = registry._global_registry._to_flush if registry else {}
+    before = dict(pending)
+    try:
+        yield
+    finally:
+        pending.update(before | pending)
+
+
 def batch_as_json(batch: Any, compressed_columns: list[str]) -> str:
     from ray.rllib.offline.json_writer import _to_json
 
@@ -131,11 +144,14 @@ def torch_mode_kept() -> AbstractContextManager[None]:
     return _replaced(sys.modules["torch"], "use_deterministic_algorithms")
 
 
-def runners_put_off() -> AbstractContextManager[None]:
-    """Around `Algorithm.setup`, which would wait for them. `add_runners` then doesn't."""
+@contextmanager
+def setup_cut_short() -> Iterator[None]:
+    """Around `Algorithm.setup`, which then starts no runner and makes no callback."""
+    from ray.rllib.algorithms import algorithm
     from ray.rllib.env.env_runner_group import EnvRunnerGroup
 
-    return _replaced(EnvRunnerGroup, "add_workers")
+    with _replaced(EnvRunnerGroup, "add_workers"), _replaced(algorithm, "make_callback"):
+        yield
 
 
 def add_runners(group: Any, count: int) -> dict[int, Any]:
@@ -157,21 +173,19 @@ def quiet_module_warning() -> None:
 
 
 class AlgorithmHooks:
+    def set_iteration(self, iteration: int) -> None:
+        self._iteration = iteration
+
     def _setup_logdir(self: Any) -> None:
         if self._storage:  # outside Tune, RLlib would leave an empty folder in the home folder
             super()._setup_logdir()  # type: ignore[misc]
 
 
 class ConfigHooks:
-    BATCH_SIZE = "_train_batch_size_per_learner"
-
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         # Weights travel with each call, so RLlib has nothing to keep in step.
         self._dont_auto_sync_env_runner_states = True
-
-    def _validate_new_api_stack_settings(self) -> None:
-        """RLlib checks settings that aren't used here, and announces the stack each time."""
 
 
 class LearnerHooks:

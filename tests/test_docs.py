@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import subprocess
@@ -36,3 +37,15 @@ def test_the_guide_from_an_own_env_to_an_exported_policy(tmp_path):
     policy = rlhf_ray.load_policy(tmp_path / "runs/corridor")
     assert [policy.act({"position": [x]}) for x in range(7)] == [1] * 7
     assert rlhf_ray.Run(tmp_path / "runs/corridor").summary["held_out_accuracy"] > 0.8
+
+
+def test_the_rllib_page_s_examples(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/rllib.md").read_text(), re.DOTALL)
+    script = "\n".join(blocks)
+    home = os.environ | {"HOME": str(tmp_path)}  # for Tune's results
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=home, text=True
+    )
+    assert "\nfinished " in printed
+    assert "{'env_runners': {'episode_return_mean': " in printed
+    assert len(list(tmp_path.glob("ray_results/*/*n_step=*/checkpoint_*/checkpoint.json"))) == 2

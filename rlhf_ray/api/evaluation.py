@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from rlhf_ray.config.config import Config
+from rlhf_ray.config.task import EnvSettings
 from rlhf_ray.dqn.policy import Policy, load_policy
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes, evaluation_seeds, standard_error
 from rlhf_ray.envs.probe import checked_env
 from rlhf_ray.envs.video import as_gif, play_and_film
 from rlhf_ray.errors import UserError
+from rlhf_ray.rllib.env_source import with_env_source
 from rlhf_ray.storage.mirror import readable
 from rlhf_ray.storage.run_folder import Run, write_output
 
@@ -26,14 +28,20 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     video: "str | os.PathLike[str] | None" = None,
+    **env_settings: Any,
 ) -> dict[str, Any]:
-    """Greedy returns on seeds that the run never used. `video` gets the first, as MP4 or GIF."""
+    """Greedy returns on seeds that the run never used. `video` gets the first, as MP4 or GIF.
+
+    `env_settings`, such as `env` and `wrappers`, replace the run's.
+    """
     from scipy.special import stdtrit
 
     if not 1 <= episodes <= MAX_EPISODES:
         raise UserError(f"--episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
+    EnvSettings(**env_settings)  # refuses any other
     with readable(run) as folder:
-        config, policy = Run.open(folder).config.replace(seed=seed), load_policy(folder)
+        config = with_env_source(Run.open(folder).config.replace(seed=seed, **env_settings))
+        policy = load_policy(folder)
     with checked_env(config) as env:
         policy.check_fits(env)
     if video:

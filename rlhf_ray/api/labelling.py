@@ -41,7 +41,8 @@ def collect_answers(
             made = islice(_new_queries(run, env, policy.choose, store.keys()), new_queries)
         planned = store.count_filmed() + new_queries
         needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
-        with suppress(KeyboardInterrupt), ray_session(), open_page(run, options, needed) as people:
+        config = run.config.replace(answers_per_query=needed)
+        with suppress(KeyboardInterrupt), ray_session(), open_page(run, options, config) as people:
             first = list(islice(made, 1))  # filmed while the page starts
             people.publish("collecting", planned)
             for query, videos in first:

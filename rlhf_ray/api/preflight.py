@@ -9,7 +9,7 @@ from rlhf_ray.cluster.hardware import NO_GPU, default_runner_count, has_local_gp
 from rlhf_ray.cluster.start import check_address, in_submitted_job
 from rlhf_ray.config.config import Config, PageOptions
 from rlhf_ray.data.demonstrations import load_demonstrations
-from rlhf_ray.envs.build import Env, EnvFacts, with_version
+from rlhf_ray.envs.build import Env, EnvFacts
 from rlhf_ray.envs.probe import (
     check_wrappers_keep_nothing,
     checked_env,
@@ -18,18 +18,16 @@ from rlhf_ray.envs.probe import (
 from rlhf_ray.envs.video import FIRST_REPLAYS, are_alike, replay_digest
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, say
-from rlhf_ray.feedback.simulated import RULES, find_rule
+from rlhf_ray.feedback.imported import check_labels
+from rlhf_ray.feedback.simulated import check_rule_fits, find_rule
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.rllib.env_source import with_env_source
 from rlhf_ray.storage.checkpoint import CheckpointReader, DamagedCheckpoint
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.web.access.address import check_page
 
 _LEAST_STEPS_TRIED = 1_000
-_FIXED_AT_THE_START = (
-    *("out", "demo_steps", "pretrain_updates", "labels_from", "feedback", "reward_model"),
-    *("hidden_sizes", "activation", "layer_norm", "dueling"),
-    *("observation_scaling", "reward_scale", "optimizer"),
-)
+_READ_AT_THE_START = ("out", "demo_steps", "pretrain_updates", "labels_from")
 
 
 class Start(NamedTuple):
@@ -42,13 +40,12 @@ class Start(NamedTuple):
 
 def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
     """Fills in what depends on the machine, env or budget, so that config.yaml repeats the run."""
-    with _checked(config, page, address) as env:
-        check_wrappers_keep_nothing(env, lambda: Env(config))
+    with _checked(config := with_env_source(config), page, address) as env:
+        check_wrappers_keep_nothing(env)
         if config.num_env_runners is None:
             config = config.replace(num_env_runners=default_runner_count())
-        config = config.replace(env=with_version(config.env)).with_defaults_from(env.spaces.preset)
-        config = config.with_fixed_schedule()
-        _check_labels(config, env)
+        config = config.with_defaults_from(env.spaces.preset).with_fixed_schedule()
+        check_labels(config, env)
         demonstrations = load_demonstrations(config, env)
         _check_budget(config, env)
         return Start(config, env.facts, demonstrations)
@@ -57,7 +54,7 @@ def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
 def check_resumed(
     run: Run, changes: Mapping[str, Any], page: PageOptions, address: str | None
 ) -> Start:
-    config = run.config.replace(**changes)
+    config = with_env_source(run.config.replace(**changes))
     taken = run.summary["env_steps"] if run.summary_path.exists() else 0
     with closing(Store(run.feedback_path)) as store:
         asked = sum(key.startswith("intervention-") for key in store.keys())
@@ -90,11 +87,7 @@ def _checked(config: Config, page: PageOptions, address: str | None) -> Iterator
     if config.device == "cuda" and not learns_elsewhere and not has_local_gpu():
         raise UserError(NO_GPU)
     with checked_env(config, draws=config.asks_people) as env:
-        if not env.has_reward and config.teacher in RULES.keys() - {"random"}:
-            raise UserError(
-                f"The {config.teacher} teacher ranks by the env's reward, and {config.env} "
-                "has none: use --teacher human or module:function."
-            )
+        check_rule_fits(config, env)
         yield env
 
 
@@ -131,12 +124,8 @@ def _check_budget(config: Config, env: Env, steps_taken: int = 0, queries_asked:
 
 def _check_resumable(run: Run, config: Config, env: Env) -> None:
     """What the checkpoint was made with must still hold."""
-    for name in _FIXED_AT_THE_START:
-        if getattr(config, name) != getattr(run.config, name):
-            raise UserError(
-                f"{name} can't change once a run has started: "
-                f"train anew, with --labels-from {run.path} to keep its answers."
-            )
+    cure = f", with --labels-from {run.path} to keep its answers"
+    config.check_goes_on_from(run.config, cure, also_fixed=_READ_AT_THE_START)
     for folder in reversed(run.checkpoints()):
         with suppress(DamagedCheckpoint, KeyError):  # the first release's don't say
             return env.spaces.check_unchanged(CheckpointReader(folder).values["spaces"], env.name)
@@ -145,27 +134,3 @@ def _check_resumable(run: Run, config: Config, env: Env) -> None:
 
         load_policy(run).check_fits(env)
     return None
-
-
-def _check_labels(config: Config, env: Env) -> None:
-    """The answers to start from must be about this env."""
-    if config.labels_from is None:
-        return
-    source = Run.open(config.labels_from)
-    if config.feedback == "none":
-        raise UserError("--labels-from needs --feedback bonus or reward-model.")
-    answered, queries = set(), []
-    if source.feedback_path.exists():
-        with closing(Store(source.feedback_path, read_only=True)) as store:
-            answered, queries = {answer.query for answer in store.answers()}, store.queries()
-    if not answered:
-        raise UserError(f"{source.path} holds no answers: check --labels-from.")
-    for clip in (clip for query in queries for clip in query.clips):
-        if (
-            clip.observations.shape[1:] != env.spaces.shape
-            or clip.actions.max() >= env.spaces.action_count
-        ):
-            raise UserError(
-                f"The answers in {source.path} are about {source.config.env}, whose observations "
-                f"or actions differ from {config.env}'s: check --labels-from and --env."
-            )

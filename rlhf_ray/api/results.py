@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from rlhf_ray.api.evaluation import film_policy
-from rlhf_ray.errors import UserError, one_line, say
+from rlhf_ray.errors import one_line, say
 from rlhf_ray.report.learned_reward import draw_learned_reward
-from rlhf_ray.report.page import write_report
+from rlhf_ray.report.page import write_own_report
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.loop import Loop
 from rlhf_ray.web.teacher import PageTeacher
@@ -39,10 +39,7 @@ def write_results(run: Run, loop: Loop) -> None:
     except Exception as error:  # the policy is safe, and many envs draw nothing
         say(f"No video: {one_line(error)}")
     _draw_reward(run, loop)
-    try:
-        write_report([run.path], run.path / "report.html")
-    except UserError as error:
-        say(f"No report: {error}")
+    write_own_report(run)
 
 
 def _draw_reward(run: Run, loop: Loop) -> None:

@@ -87,8 +87,8 @@ def _locate(location: "str | os.PathLike[str]", storage: str | None) -> Run:
 def _run(run: Run, start: Start, page: PageOptions, storage: str | None, started: float) -> None:
     say(f"Run folder: {run.path}")
     with closing(Store(run.feedback_path)) as store, mirrored(run, storage):
-        run.save_config(start.config)  # the page reads it
-        with open_page(run, page) if start.config.asks_people else nullcontext() as people:
+        run.save_config(config := start.config)
+        with open_page(run, page, config) if config.asks_people else nullcontext() as people:
             # Imported only now, so that mistakes are found without waiting for RLlib.
             from rlhf_ray.api.results import PageUpdates, write_results
             from rlhf_ray.api.session import Session

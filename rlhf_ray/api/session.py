@@ -16,7 +16,8 @@ from rlhf_ray.api.preflight import Start
 from rlhf_ray.api.retention import Retention
 from rlhf_ray.envs.lockstep import standard_error
 from rlhf_ray.errors import Interrupted, UserError
-from rlhf_ray.feedback.query import IMPORTED_PREFIX, Teacher
+from rlhf_ray.feedback.imported import import_labels
+from rlhf_ray.feedback.query import Teacher
 from rlhf_ray.feedback.simulated import SimulatedTeacher
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.processes.signals import handling
@@ -40,11 +41,11 @@ class Session:
     ) -> None:
         """Builds the run's algorithm. Without `people`, its simulated teacher answers."""
         config, env, demonstrations = start
-        if config.labels_from and not run.checkpoints():
-            store.copy_from(Run.open(config.labels_from).feedback_path, IMPORTED_PREFIX)
+        if not run.checkpoints():
+            import_labels(config, store)
         teacher = people or SimulatedTeacher(config, store, env.episode_limit)
         self.algorithm = RLHFDQN(
-            RLHFDQNConfig(config, env=env), teacher=teacher, demonstrations=demonstrations
+            RLHFDQNConfig(config), env_facts=env, teacher=teacher, demonstrations=demonstrations
         )
         self._run, self._clock, self._retention = run, started, Retention(run, self.algorithm)
         self._resume = f"rlhf-ray resume {shlex.quote(str(run.path))}"

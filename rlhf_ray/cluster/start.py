@@ -8,7 +8,7 @@ import secrets
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,13 @@ from typing import NamedTuple
 from rlhf_ray.errors import UserError, one_line, say
 from rlhf_ray.processes.signals import reclaim_sigterm, sigterm_as_ctrl_c
 from rlhf_ray.processes.watchdog import Watchdog
-from rlhf_ray.ray_compat import connecting, not_waiting_for_agent, private_node, system_config
+from rlhf_ray.ray_compat import (
+    connecting,
+    not_waiting_for_agent,
+    private_node,
+    registrations_kept,
+    system_config,
+)
 
 _PRIVATE_RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every OS, this keeps listeners on loopback
@@ -68,19 +74,18 @@ def check_address(address: str | None) -> None:
 
 def start_ray(
     num_cpus: int | None = None, address: str | None = None, preload: Preload | None = None
-) -> bool:
-    """Start or join Ray, unless this process is in one already. True if it did."""
+) -> None:
+    """Start or join Ray, unless this process is in one already."""
     import ray
 
     if ray.is_initialized():
-        return False
+        return
     with connecting():
         if address or in_submitted_job():
             _join(address or "auto")
         else:
             _start_private(num_cpus, preload)
     reclaim_sigterm()  # Ray's C++ sets a handler too, which prints a stack trace
-    return True
 
 
 def _start_private(num_cpus: int | None, preload: Preload | None) -> None:
@@ -178,10 +183,11 @@ def ray_session(
 
     A Ray that was already running is left running.
     """
-    with sigterm_as_ctrl_c():
-        started = start_ray(num_cpus, address, preload)
-        try:
-            yield
-        finally:
-            if started:
-                _stop_ray()
+    with sigterm_as_ctrl_c(), ExitStack() as stack:
+        import ray
+
+        if not ray.is_initialized():
+            stack.enter_context(registrations_kept())
+            start_ray(num_cpus, address, preload)
+            stack.callback(_stop_ray)
+        yield

@@ -32,8 +32,13 @@ class Settings(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             raise UserError(self._explain(error.errors()[0])) from None
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The values that aren't left to their defaults."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**(self.model_dump(exclude_unset=True) | changes))
+        return type(self)(**self.given | changes)
 
     @classmethod
     def _explain(cls, error: Mapping[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """All the groups of settings, flat. docs/settings.md is generated from their descriptions."""
 
 import math
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -16,6 +17,7 @@ from rlhf_ray.config.training import (
     CheckSettings,
     LearningSettings,
     MachineSettings,
+    NetworkSettings,
     SamplingSettings,
     SavingSettings,
 )
@@ -25,6 +27,13 @@ from rlhf_ray.errors import UserError
 _SCALED = (
     *("steps", "epsilon_decay_steps", "first_intervention", "intervention_gap"),
     *("pretrain_updates", "intervention_updates"),
+)
+_IN_CHECKPOINTS = (
+    "feedback",
+    "reward_model",
+    "reward_scale",
+    "optimizer",
+    *NetworkSettings.model_fields,
 )
 
 
@@ -59,7 +68,7 @@ class Config(
             values["demos"] = str(values["demos"])
         super().__init__(**((_read_preset(preset) if preset else {}) | values))
         if scale != 1:
-            super().__init__(**(self.model_dump(exclude_unset=True) | self._scaled(scale)))
+            super().__init__(**self.given | self._scaled(scale))
 
     def _scaled(self, scale: object) -> dict[str, Any]:
         if not isinstance(scale, int | float) or not 0 < scale <= 1e6:
@@ -77,6 +86,13 @@ class Config(
     def with_defaults_from(self, preset: str | None) -> Self:
         """With that preset's values for the settings that weren't given."""
         return self.replace(preset=preset) if preset else self
+
+    def check_goes_on_from(
+        self, earlier: Self, cure: str = "", also_fixed: Sequence[str] = ()
+    ) -> None:
+        for name in (*_IN_CHECKPOINTS, *also_fixed):
+            if getattr(self, name) != getattr(earlier, name):
+                raise UserError(f"{name} can't change once a run has started: train anew{cure}.")
 
     def to_yaml(self) -> str:
         # Without `out`, so that the folder can move and `--config` can take the file back.

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rlhf_ray.config.base import Fraction, Settings
+from rlhf_ray.config.named import Name
 from rlhf_ray.config.task import DemoSettings
 
 Epsilons = Annotated[tuple[Fraction, ...], Field(min_length=1)]
@@ -16,7 +17,7 @@ class FeedbackSettings(DemoSettings):
 
     feedback: Literal["none", "bonus", "reward-model"] = "bonus"
     """How rankings teach."""
-    teacher: str = "human"
+    teacher: Name = "human"
     """Who ranks: `human`, a simulated teacher such as `oracle`, or `module:function`."""
     teacher_delay: NonNegativeFloat = 0
     """A simulated teacher answers each query this many rounds late on average, so out of order."""

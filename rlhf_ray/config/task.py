@@ -8,6 +8,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rlhf_ray.config.base import Settings
+from rlhf_ray.config.named import Name
 
 if TYPE_CHECKING:
     import numpy as np
@@ -51,11 +52,11 @@ class RewardSettings(RunSettings):
 class EnvSettings(RewardSettings):
     """The env."""
 
-    env: str = "LunarLander-v3"
-    """A Gymnasium id, or `module:factory`."""
+    env: Name = "LunarLander-v3"
+    """A Gymnasium id or `module:factory`. From Python, also a class or a function."""
     env_kwargs: dict[str, pydantic.JsonValue] = {}
     """Keyword arguments for the env."""
-    wrappers: tuple[str | dict[str, dict[str, pydantic.JsonValue]], ...] = ()
+    wrappers: tuple[Name | dict[Name, dict[str, pydantic.JsonValue]], ...] = ()
     """Innermost first: a name in `gymnasium.wrappers` or `module:Class`, or that and arguments."""
     max_episode_steps: PositiveInt | None = None
     """Cut episodes off here. Unset: the limit that the env or a wrapper declares."""

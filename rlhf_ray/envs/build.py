@@ -1,16 +1,13 @@
 """Make the env that a config names."""
 
-import importlib
 import inspect
 import logging
 import math
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -18,6 +15,7 @@ import numpy as np
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
+from rlhf_ray.config.named import Named, find_object, import_module
 from rlhf_ray.config.task import EnvSettings
 from rlhf_ray.envs.atari import make_atari
 from rlhf_ray.envs.frames import as_rgb
@@ -45,11 +43,9 @@ class EnvFacts(NamedTuple):
 class Env:
     """A Gymnasium env with encoded observations, numbered actions and checked rewards."""
 
-    def __init__(
-        self, settings: EnvSettings, *, render: bool = False, source: EnvSource | None = None
-    ) -> None:
+    def __init__(self, settings: EnvSettings, *, render: bool = False) -> None:
         self.name, self.settings = settings.env, settings
-        self.gym_env = _wrapped(_make(source or find_env(settings.env), settings, render), settings)
+        self.gym_env = _wrapped(_make(find_env(settings.env), settings, render), settings)
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
         if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
             self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
@@ -179,30 +175,20 @@ def _announce_cut(name: str, steps: int) -> None:
     )
 
 
-def import_object(reference: str, shown_as: str | None = None) -> Any:
-    """What `module:name` refers to. The current folder is searched too."""
-    module_name, _, name = reference.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        return getattr(importlib.import_module(module_name), name)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise UserError(
-            f"Can't load {shown_as or reference}: {error}. "
-            "Run from the module's folder, or install it."
-        ) from error
-
-
-def with_version(name: str) -> str:
-    """An id without a version means the newest, as it does to `gymnasium.make`."""
-    # pygame must need no screen, print no banner, and leave Ctrl-C and SIGTERM to us.
+def _quiet_pygame() -> None:
+    """It must need no screen, print no banner, and leave Ctrl-C and SIGTERM to us."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+def with_version(name: str) -> str:
+    """An id without a version means the newest, as it does to `gymnasium.make`."""
+    _quiet_pygame()
     module, colon, env_id = name.rpartition(":")
     # Gymnasium's "module:Id-v0": importing registers it.
-    if colon and env_id in import_object(f"{module}:__dict__", name):
+    if colon and env_id in vars(import_module(module, name)):
         return name
     try:
         namespace, bare_id, version = registration.parse_env_id(env_id)
@@ -214,9 +200,12 @@ def with_version(name: str) -> str:
 
 def find_env(name: str) -> EnvSource:
     """What makes the env of that name, in a form that can be sent to other processes."""
+    _quiet_pygame()
+    if isinstance(name, Named) or name.startswith("<"):
+        return find_object(name, "env")
     _, colon, env_id = with_version(name).rpartition(":")
     if colon and env_id.isidentifier():
-        return import_object(name)
+        return find_object(name, "env")
     if env_id.startswith("ALE/"):
         return partial(make_atari, env_id)
     try:
@@ -226,9 +215,15 @@ def find_env(name: str) -> EnvSource:
             return replace(spec, entry_point=creator)
         return spec
     except (gym.error.Error, ImportError) as error:
+        if "Box2D" in str(error):  # Gymnasium's own advice needs a compiler
+            raise UserError(
+                f"{name} needs Box2D, which has no wheel for this machine: install swig and a C++ "
+                "compiler, then `pip install box2d-py`. Other envs work without it."
+            ) from error
         raise UserError(
             f"Can't find the env {name}: {one_line(error)} "
-            "--env takes a Gymnasium id or module:factory."
+            "--env takes a Gymnasium id or module:factory. One that a program registered must be "
+            "registered again."
         ) from error
 
 
@@ -256,7 +251,9 @@ def _make(source: EnvSource, settings: EnvSettings, render: bool) -> gym.Env:
 def _wrapped(env: gym.Env, settings: EnvSettings) -> gym.Env:
     for entry in settings.wrappers:
         for name, arguments in ({entry: {}} if isinstance(entry, str) else entry).items():
-            wrapper = import_object(name if ":" in name else f"gymnasium.wrappers:{name}")
+            wrapper = find_object(
+                f"gymnasium.wrappers:{name}" if name.isidentifier() else name, "wrappers"
+            )
             try:
                 env = wrapper(env, **arguments)
             except (gym.error.Error, TypeError, ValueError, AssertionError) as error:

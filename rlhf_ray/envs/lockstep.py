@@ -17,6 +17,7 @@ Greedy = Callable[[np.ndarray], list[int]]
 
 MAX_FAILURES_IN_A_ROW = 20
 _EVALUATION_ENVS = 16
+_SLOW_BUILD_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +38,22 @@ class EnvPool:
         self._make_env = make_env
         self._idle: list[Env] = []
         self._failures_in_a_row = 0
+        self._quickest_build = math.inf
+
+    @property
+    def width(self) -> int:
+        """How many to evaluate side by side. Few, if even the second is slow to build."""
+        return 2 if self._quickest_build > _SLOW_BUILD_SECONDS else _EVALUATION_ENVS
+
+    def _build(self) -> Env:
+        started, env = time.monotonic(), self._make_env()
+        self._quickest_build = min(self._quickest_build, time.monotonic() - started)
+        return env
 
     def start(self, seed: int, epsilon: float, keep: bool) -> Playthrough:
         while True:
             try:
-                env = self._idle.pop() if self._idle else self._make_env()
+                env = self._idle.pop() if self._idle else self._build()
                 return Playthrough(env, seed, epsilon, keep)
             except Exception as error:
                 self.note_failure(error)
@@ -97,7 +109,7 @@ class GreedyEpisodes:
         while len(self._outcomes) < len(self.seeds):
             if steps <= 0 or time.monotonic() > deadline:
                 return None
-            while len(self._live) < _EVALUATION_ENVS and self._started < len(self.seeds):
+            while len(self._live) < self.envs.width and self._started < len(self.seeds):
                 play = self.envs.start(self.seeds[self._started], 0.0, self.keep)
                 self._live[self._started] = play
                 self._started += 1

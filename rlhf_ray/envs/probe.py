@@ -93,14 +93,14 @@ def _drawn(env: Env) -> np.ndarray:
         ) from error
 
 
-def check_wrappers_keep_nothing(env: Env, make_another: Callable[[], Env]) -> None:
+def check_wrappers_keep_nothing(env: Env) -> None:
     """Each env would learn statistics of its own, and none would go with the policy."""
     wrappers = layers(env.gym_env)[:-1]
     learning = [w for w in wrappers if isinstance(w, _NORMALISERS) and w.update_running_mean]
     name = type(learning[0]).__name__ if learning else None
     if not name and wrappers:
         with suppress(Exception):  # an env that raises now and then can't be judged
-            name = _wrapper_with_a_memory(env, make_another)
+            name = _wrapper_with_a_memory(env)
     if name:
         raise UserError(
             f"The wrapper {name} changes as it sees more steps, so a saved policy would get other "
@@ -108,14 +108,14 @@ def check_wrappers_keep_nothing(env: Env, make_another: Callable[[], Env]) -> No
         )
 
 
-def _wrapper_with_a_memory(env: Env, make_another: Callable[[], Env]) -> str | None:
+def _wrapper_with_a_memory(env: Env) -> str | None:
     """One that turns the same input into other output the second time, and not by chance."""
     first, second = _outputs(env), _outputs(env)
     differing = [i for i in range(len(first)) if first[i] != second[i]]
     if not differing or differing[-1] == len(first) - 1:  # the env itself differs
         return None
     culprit = differing[-1]
-    with closing(make_another()) as one, closing(make_another()) as other:
+    with closing(Env(env.settings)) as one, closing(Env(env.settings)) as other:
         is_noise = _outputs(one)[culprit] != _outputs(other)[culprit]
     return None if is_noise else type(layers(env.gym_env)[culprit]).__name__
 

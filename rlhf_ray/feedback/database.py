@@ -99,7 +99,7 @@ class Database:
         mode = "ro" if read_only else "rwc"
         address = f"{path.absolute().as_uri()}?mode={mode}" if path else ":memory:"
         try:
-            self._connection = sqlite3.connect(
+            self.connection = sqlite3.connect(
                 address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
             self.run("PRAGMA foreign_keys = ON")
@@ -116,7 +116,7 @@ class Database:
     def run(self, sql: str, values: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """The rows of one statement. Outside a transaction, a write is on disk on return."""
         with self._in_use():
-            return self._connection.execute(sql, values).fetchall()
+            return self.connection.execute(sql, values).fetchall()
 
     def insert(self, table: str, **row: Any) -> bool:
         """Add a row, unless one with its key is there. True if it was added."""
@@ -125,7 +125,7 @@ class Database:
             "ON CONFLICT DO NOTHING"
         )
         with self._in_use():
-            return self._connection.execute(sql, tuple(row.values())).rowcount == 1
+            return self.connection.execute(sql, tuple(row.values())).rowcount == 1
 
     def has_table(self, name: str) -> bool:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
@@ -143,16 +143,20 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """All of the writes inside reach the disk, or none. An inner one joins the outer."""
         with self._in_use():
-            if self._connection.in_transaction:
+            if self.connection.in_transaction:
                 yield
                 return
             self.run("BEGIN IMMEDIATE")
-            with self._connection:  # commits, or rolls back
+            with self.connection:  # commits, or rolls back
                 yield
+
+    def overwrite(self, other: "Database") -> None:
+        with self._in_use():
+            self.connection.backup(other.connection)
 
     def close(self) -> None:
         with self._lock:
-            self._connection.close()
+            self.connection.close()
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

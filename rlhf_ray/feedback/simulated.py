@@ -9,7 +9,8 @@ from numbers import Real
 import numpy as np
 
 from rlhf_ray.config.feedback import FeedbackSettings
-from rlhf_ray.envs.build import import_object
+from rlhf_ray.config.named import find_object
+from rlhf_ray.envs.build import Env
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.feedback.query import Answer, Query, Teacher, places
@@ -92,11 +93,11 @@ RULES: dict[str, Rule] = {
 def find_rule(name: str) -> Rule:
     if name in RULES:
         return RULES[name]
-    if ":" not in name:
+    if ":" not in name and not name.startswith("<"):
         raise UserError(
             f"There is no teacher {name!r}: choose human, {', '.join(RULES)} or module:function."
         )
-    function = import_object(name)
+    function = find_object(name, "teacher")
 
     def score(clip: Episode) -> float:
         try:
@@ -155,3 +156,12 @@ class SimulatedTeacher(Teacher):
         scores = rule(Viewing(query.clips, rng, float(self._recent_return * share)))
         ranks = None if scores is None else places(scores)
         return Answer(query.key, f"simulated {self._settings.teacher}", ranks)
+
+
+def check_rule_fits(settings: FeedbackSettings, env: Env) -> None:
+    """`env` must have taken a step."""
+    if not env.has_reward and settings.teacher in RULES.keys() - {"random"}:
+        raise UserError(
+            f"The {settings.teacher} teacher ranks by the env's reward, and {env.name} "
+            "has none: use --teacher human or module:function."
+        )

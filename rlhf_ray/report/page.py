@@ -19,7 +19,7 @@ from rlhf_ray.feedback.export import inert
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods, group_by_settings
-from rlhf_ray.report.outputs import ReportFiles
+from rlhf_ray.report.outputs import DEFAULT_NAME, ReportFiles
 from rlhf_ray.report.tables import TextTable
 from rlhf_ray.storage.mirror import readable
 from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, check_version
@@ -59,6 +59,14 @@ def write_report(
         html = _render(methods, search, repeats)
     outputs.write(html, _figures_csv(methods))
     return outputs
+
+
+def write_own_report(run: Run) -> None:
+    """In the run's folder. Its results stand even if this can't be written."""
+    try:
+        write_report([run.path], run.path / DEFAULT_NAME)
+    except UserError as error:
+        say(f"No report: {error}")
 
 
 def read_search(folder: Path) -> dict[str, Any]:

@@ -1,98 +1,108 @@
 """The run's settings as an RLlib AlgorithmConfig."""
 
 import gc
-import os
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
+import numpy as np
+import ray
 from ray.exceptions import RayActorError, RayTaskError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.env.env_context import EnvContext
 
 from rlhf_ray.cluster.capacity import Capacity, Demand, can_ever_place, counted
-from rlhf_ray.cluster.hardware import NO_GPU, default_runner_count, has_local_gpu
+from rlhf_ray.cluster.hardware import NO_GPU, has_local_gpu
 from rlhf_ray.cluster.waiting import waiting_for
 from rlhf_ray.config.config import Config
+from rlhf_ray.config.named import find_object
 from rlhf_ray.dqn.network import Architecture
-from rlhf_ray.envs.build import Env, EnvFacts, EnvSource, find_env, import_object
+from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.errors import UserError, one_line
-from rlhf_ray.ray_compat import ConfigHooks, registered_env
+from rlhf_ray.ray_compat import ConfigHooks
 from rlhf_ray.rllib.learners import DQNLearner, QModule
+from rlhf_ray.rllib.options import RLLIB_NAMES, SETTINGS, refusal, settings_from
 from rlhf_ray.rllib.runners import DQNEnvRunner, last_line
 
-# Settings that RLlib's own builder methods set, and their attributes there.
-_RLLIB_NAMES = {
-    "env_kwargs": "env_config",
-    "gamma": "gamma",
-    "learning_rate": "lr",
-    "batch_size": ConfigHooks.BATCH_SIZE,
-    "num_env_runners": "num_env_runners",
-    "num_learners": "num_learners",
-    "seed": "seed",
-}
 _LEARNER_STARTS = 3
+_SHARED = ("env", "seed", "gamma", "learning_rate", "num_env_runners", "num_learners")
+# What `resolve` adds, and what Tune adds to a trial's config.
+_NOT_OPTIONS = ("settings", "env_facts", "algo_class", "class", "_is_frozen")
 
 
 class RLHFDQNConfig(ConfigHooks, AlgorithmConfig):
-    """`.training()` takes any setting of `rlhf_ray.Config`. With none, there is no feedback."""
+    """`.training()` takes any setting of `rlhf_ray.Config`. With none, there is no feedback.
 
-    env: Any
+    Each setting that is given is an attribute, so Tune can search it. Others are absent or None.
+    """
+
     algo_class: type | None
     num_gpus_per_learner: float
+    settings: Config
+    env_facts: EnvFacts
 
-    def __init__(
-        self,
-        settings: Config | None = None,
-        algo_class: type | None = None,
-        env: EnvFacts | None = None,
-    ) -> None:
+    def __init__(self, settings: Config | None = None, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
         self.env_runner_cls = DQNEnvRunner
         self.create_env_on_local_worker = True
-        self.validate_env_runners_after_construction = False
-        self.min_time_s_per_iteration = None
-        self.log_sys_usage = False
+        self.validate_env_runners_after_construction = self.log_sys_usage = False
         self.merge_env_runner_states = self.broadcast_env_runner_states = False
-        self.settings: Config
-        self.env_facts: Any = env
-        self.env_source: EnvSource
-        self._adopt(settings or Config(feedback="none", teacher="oracle", stop_when_solved=False))
+        for name in ("min_time_s_per_iteration", *_SHARED):
+            setattr(self, name, None)
+        if settings:
+            always = {"feedback", "teacher", "stop_when_solved"}
+            self.training(**{name: getattr(settings, name) for name in always} | settings.given)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(
+            RLLIB_NAMES.get(name, name), "sampler" if name == "demos" and not value else value
+        )
 
     def training(self, **values: Any) -> Self:
-        ours = {name: values.pop(name) for name in list(values) if name in Config.model_fields}
-        if "preset" in values:
-            ours = Config(preset=values.pop("preset")).model_dump(exclude_unset=True) | ours
-        if unknown := values.keys() - {"lr", "train_batch_size_per_learner"}:
-            self.settings.replace(**dict.fromkeys(unknown))  # raises, naming the nearest setting
-        super().training(**values)
-        if ours:
-            env = self.env
-            self._adopt(self._current().replace(**ours))
-            if not isinstance(env, str):
-                self.env = env
+        for name, value in values.items():
+            if name not in {*SETTINGS, "lr", "train_batch_size_per_learner"}:
+                raise refusal(name)
+            setattr(self, name, value)
         return self
+
+    def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
+        """Tune's dict holds all of RLlib's keys, and a user's may hold any setting."""
+        changes = _differences(config_dict, self.to_dict())
+        for name in changes.keys() & {*SETTINGS, *RLLIB_NAMES}:
+            setattr(self, name, changes.pop(name))
+        return super().update_from_dict(changes)
+
+    def validate(self) -> None:
+        if "settings" not in vars(self):  # RLlib validates altered copies of a resolved one
+            self.to_settings(default_runners=0)
+
+    def to_settings(self, default_runners: int) -> Config:
+        options = _differences(vars(self), vars(RLHFDQNConfig()))
+        if not issubclass(self.env_runner_cls, DQNEnvRunner):
+            raise UserError("env_runner_cls must be a subclass of DQNEnvRunner: leave it out.")
+        return settings_from({"num_env_runners": default_runners} | options)
+
+    def resolve(self, settings: Config, env_facts: EnvFacts) -> None:
+        """Fill in what RLlib and the workers read."""
+        self.settings, self.env_facts = settings, env_facts
+        self.training(**{name: getattr(settings, name) for name in (*_SHARED, "batch_size")})
 
     def build_algo(self, *args: Any, **kwargs: Any) -> Any:
         # By name, as RLlib does for its own: the algorithm imports this file.
-        self.algo_class = self.algo_class or import_object(f"{__package__}.algorithm:RLHFDQN")
+        self.algo_class = self.algo_class or find_object(f"{__package__}.algorithm:RLHFDQN", "")
         return super().build_algo(*args, **kwargs)
 
-    def resolve(self) -> None:
-        """Fold in what RLlib's builder methods set, and find the env."""
-        self.settings = settings = self._current()
-        if creator := registered_env(self.env) if isinstance(self.env, str) else self.env:
-            self.env_source = partial(_from_rllib_creator, creator)
-        else:
-            self.env_source = find_env(settings.env)
-        if self.env_facts is None:
-            with closing(self.make_env()) as env:
-                self.env_facts = env.facts
-        self.settings = settings.with_defaults_from(self.env_facts.spaces.preset)
-        for name, attribute in _RLLIB_NAMES.items():
-            setattr(self, attribute, getattr(self.settings, name))
+    def trial_bundles(self) -> list[dict[str, float]]:
+        """For the algorithm, each runner and each learner. A trial gets a GPU only by asking."""
+        settings = self.to_settings(default_runners=0)
+        asks = settings.device == "cuda" or "gpus_per_learner" in settings.given
+        share = self.num_gpus_per_learner or asks * settings.gpus_per_learner
+        core, card = {"CPU": 1.0}, {"GPU": share} if share and settings.device != "cpu" else {}
+        runners = [core] * (settings.num_env_runners or 0)
+        if settings.num_learners:
+            return [core, *runners, *[card or core] * settings.num_learners]
+        return [core | card, *runners]
 
     def fit_to_cluster(self) -> None:
         """Ask for GPUs if any can be had. Ray would wait for ever for what it can't provide."""
@@ -100,6 +110,8 @@ class RLHFDQNConfig(ConfigHooks, AlgorithmConfig):
         share = self.num_gpus_per_learner or settings.gpus_per_learner
         if settings.device == "cpu":
             has_gpus = False
+        elif trial := ray.util.get_current_placement_group():
+            has_gpus = any(bundle.get("GPU") for bundle in trial.bundle_specs)
         elif settings.num_learners:
             has_gpus = can_ever_place(Demand(0, settings.num_learners, share))
         else:
@@ -157,9 +169,6 @@ class RLHFDQNConfig(ConfigHooks, AlgorithmConfig):
             "Stopped. To go on, `rlhf-ray resume` the run's folder.",
         )
 
-    def make_env(self, render: bool = False) -> Env:
-        return Env(self.settings, render=render, source=self.env_source)
-
     @property
     def is_offline(self) -> bool:
         return False  # RLlib's own offline pipeline can't read JsonWriter's default output
@@ -176,26 +185,12 @@ class RLHFDQNConfig(ConfigHooks, AlgorithmConfig):
             model_config={"architecture": architecture.to_json(), "seed": self.settings.seed},
         )
 
-    def _adopt(self, settings: Config) -> None:
-        if settings.num_env_runners is None:
-            settings = settings.replace(num_env_runners=default_runner_count())
-        self.settings, self.env, self.input_ = settings, settings.env, settings.demos or "sampler"
-        for name, attribute in _RLLIB_NAMES.items():
-            setattr(self, attribute, getattr(settings, name))
 
-    def _current(self) -> Config:
-        values = {name: getattr(self, attribute) for name, attribute in _RLLIB_NAMES.items()}
-        sources = self.input_ if isinstance(self.input_, list) else [self.input_]
-        if len(sources) != 1:
-            raise UserError("offline_data takes one input: give a folder or a glob for many files.")
-        values["demos"] = None if sources == ["sampler"] else os.fspath(sources[0])
-        values["env"] = self.env if isinstance(self.env, str) else self.env.__name__
-        if self.num_envs_per_env_runner > 1:
-            values["num_envs"] = self.num_envs_per_env_runner * max(1, self.num_env_runners)
-        return self.settings.replace(
-            **{k: v for k, v in values.items() if v != getattr(self.settings, k)}
-        )
-
-
-def _from_rllib_creator(creator: Any, **env_config: Any) -> Any:
-    return creator(EnvContext(env_config, worker_index=0))
+def _differences(values: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in values.items()
+        if name not in _NOT_OPTIONS
+        and not name.startswith("__")
+        and (name not in usual or np.any(value != usual[name]))
+    }

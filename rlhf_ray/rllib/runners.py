@@ -40,7 +40,7 @@ class DQNEnvRunner(EnvRunner):
         if self.worker_index:
             torch.set_num_threads(1)
         self._spaces = config.env_facts.spaces
-        self.runner = Runner(config.settings, self._spaces, config.make_env, self.worker_index)
+        self.runner = Runner(config.settings, self._spaces, self.worker_index)
         self.module = config.get_default_rl_module_spec().build()
 
     def run(self, call: Callable[[Runner], T]) -> T:

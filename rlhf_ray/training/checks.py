@@ -34,6 +34,7 @@ def _returns(outcomes: Sequence[Outcome]) -> list[float]:
 @dataclass
 class _Counters:
     checked_at: int = 0  # the env step of the last check that was completed
+    latest_return: float | None = None  # that check's mean, or at the end the score
     steps_to_solve: int | None = None
     confirmed_at: int | None = None  # the env step of the snapshot that passed twice
     final_returns: list[float] = field(default_factory=list)  # the delivered policy's
@@ -96,7 +97,7 @@ class Checks:
                     not settings.confirm_solved or self._is_confirmed(snapshot, returns)
                 ):
                     counters.confirmed_at, self.best = snapshot.env_steps, []
-        mean = float(np.mean(returns))
+        counters.latest_return = mean = float(np.mean(returns))
         counters.checked_at = snapshot.env_steps
         self._history.log(snapshot.env_steps, {"eval/return": mean, "eval/episodes": len(returns)})
         if settings.uses_env_reward and all(
@@ -127,8 +128,8 @@ class Checks:
 
     def deliver(self, snapshot: Snapshot) -> None:
         self.counters.final_returns = returns = self.score(snapshot)
-        self.delivered = snapshot
-        self._history.log(self._progress.env_steps, {"final/return": float(np.mean(returns))})
+        self.delivered, self.counters.latest_return = snapshot, float(np.mean(returns))
+        self._history.log(self._progress.env_steps, {"final/return": self.counters.latest_return})
 
     def withdraw(self) -> None:
         """A finished run goes on."""

@@ -70,7 +70,7 @@ class Loop:
         self._acting_weights = partial(learners.one, Learner.acting_weights)
         self._round: Round | None = None  # what the runners are playing
         self._unlogged_returns: list[float] = []
-        self._losses: dict[str, float] = {}
+        self.losses: dict[str, float] = {}
 
     def begin(self, demonstrations: Sequence[Episode]) -> None:
         """Start a new run. One that goes on calls `load` instead."""
@@ -192,7 +192,7 @@ class Loop:
         self._fit_scaling()
         faded = self.progress.online_steps / max(1, self.config.offline_loss_fade_steps)
         penalty_share = 1.0 if offline else max(0.0, 1 - faded)
-        self._losses = self.learners.all(Learner.learn, updates, offline, penalty_share)
+        self.losses = self.learners.all(Learner.learn, updates, offline, penalty_share)
         self.counters.updates += updates
 
     def _fit_scaling(self) -> None:
@@ -227,7 +227,7 @@ class Loop:
 
     def _log(self, metrics: Mapping[str, float | None]) -> None:
         row = {name: value for name, value in metrics.items() if value is not None}
-        row |= {f"learner/{name}": value for name, value in self._losses.items()}
+        row |= {f"learner/{name}": value for name, value in self.losses.items()}
         row["learner/updates"] = self.counters.updates
         row["feedback/queries_answered"] = self.interventions.queries_answered
         self.history.log(self.progress.env_steps, row)

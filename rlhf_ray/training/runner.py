@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -45,14 +46,12 @@ class PlayJob:
 class Runner:
     """Each call brings its weights and seeds, so a restarted runner needs no state."""
 
-    def __init__(
-        self, config: Config, spaces: Spaces, make_env: Callable[..., Env], index: int = 0
-    ) -> None:
-        self._config, self._spaces, self._make_env, self._index = config, spaces, make_env, index
+    def __init__(self, config: Config, spaces: Spaces, index: int = 0) -> None:
+        self._config, self._spaces, self._index = config, spaces, index
         architecture = Architecture.of(config, spaces)
         with seeded(config.seed):
             self._network, self._evaluated = QNetwork(architecture), QNetwork(architecture)
-        self._envs = EnvPool(make_env)
+        self._envs = EnvPool(partial(Env, config))
         env_count = math.ceil(config.num_envs / max(1, config.num_env_runners or 0))
         self._plays: list[Playthrough | None] = [None] * env_count
         self._epsilon_factors = [1.0] * env_count
@@ -152,7 +151,7 @@ class Runner:
 
     def _solo_env(self, render: bool) -> Env:
         if render not in self._solo_envs:
-            self._solo_envs[render] = self._make_env(render)
+            self._solo_envs[render] = Env(self._config, render=render)
         return self._solo_envs[render]
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ from rlhf_ray.envs.demonstrators import DEMONSTRATORS
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.store import Store
-from rlhf_ray.report.page import read_search, write_report
+from rlhf_ray.report.page import read_search, write_own_report
 from rlhf_ray.storage.mirror import Mirror, mirrored
 from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, write_atomically
 from rlhf_ray.tuning.plan import Plan
@@ -90,7 +90,7 @@ def tune(
         shown = Run(folder / ((results.confirmation() or [best])[0]["runs"] or best["runs"])[0])
         with suppress(Exception):  # many envs draw nothing
             film_policy(load_policy(shown), shown.config, shown.video_path)
-        write_report([folder], folder / "report.html")
+        write_own_report(search)
         shutil.rmtree(folder / ".tune", ignore_errors=True)
     return search
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Self
 
-from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.config.config import Config
+from rlhf_ray.feedback.store import Store
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.calls import T
 from rlhf_ray.web.access.address import OWN_PORT_PATIENCE_SECONDS, bind_patiently
@@ -16,13 +17,13 @@ from rlhf_ray.web.status import RunStatus, State
 class PageActor:
     """All that matters is in the store, so a restarted page goes on where the last one stopped."""
 
-    def __init__(self, run: Run, host: str, port: int, answers_per_query: AnswersPerQuery) -> None:
+    def __init__(self, run: Run, host: str, port: int, config: Config) -> None:
         # Here, as only the actor's process needs the web libraries.
         from rlhf_ray.web.owner.routes import owner_routes
         from rlhf_ray.web.ranking.routes import ranking_routes
         from rlhf_ray.web.server import Server
 
-        config = run.config
+        answers_per_query = config.answers_per_query
         self._store = store = Store(run.feedback_path)
         self._status = status = RunStatus(store)
         leases = Leases(store, answers_per_query, config.lease_seconds)
@@ -30,7 +31,7 @@ class PageActor:
             bind_patiently(host, port, OWN_PORT_PATIENCE_SECONDS),
             Access(store.database),
             ranking_routes(store, leases, status, config.instructions),
-            owner_routes(run, store, status, PolicyVideo(run), answers_per_query),
+            owner_routes(run, store, status, PolicyVideo(run, config), answers_per_query),
         )
 
     def run(self, call: Callable[[Self], T]) -> T:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Concatenate
 
-from rlhf_ray.config.config import PageOptions
+from rlhf_ray.config.config import Config, PageOptions
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.database import Database
 from rlhf_ray.feedback.query import Answer, Query, Teacher
@@ -97,7 +97,7 @@ class PageTeacher(Teacher):
 
 @contextmanager
 def open_page(
-    run: Run, options: PageOptions, answers_per_query: AnswersPerQuery | None = None
+    run: Run, options: PageOptions, config: Config | None = None
 ) -> Iterator[PageTeacher]:
     """Serve the run's page. Ray must be running. Returns at once: `announce` waits for the page."""
     with ExitStack() as stack:
@@ -111,10 +111,10 @@ def open_page(
             RunStatus(store).publish("training", 0)
         stack.callback(store.database.remember, "url", address.lasting_url)
 
-        needed = answers_per_query or run.config.answers_per_query
-        actor = _start_actor(Run(run.path.absolute()), options.host, port, needed)
+        config = config or run.config
+        actor = _start_actor(Run(run.path.absolute()), options.host, port, config)
         stack.callback(_stop_actor, actor)
-        yield PageTeacher(run, actor, address, Access(store.database), needed)
+        yield PageTeacher(run, actor, address, Access(store.database), config.answers_per_query)
 
 
 def _warn_if_moved(database: Database, port: int, url: str) -> None:

@@ -146,6 +146,6 @@ def test_a_wrapper_that_learns_is_refused(tmp_path, settings, name):
     ],
 )
 def test_other_wrappers_are_let_in_and_left_as_they_were(settings):
-    env = Env(config := small(**settings))
-    check_wrappers_keep_nothing(env, lambda: Env(config))
+    env = Env(small(**settings))
+    check_wrappers_keep_nothing(env)
     assert "step" not in vars(env.gym_env)

@@ -7,8 +7,6 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from rlhf_ray import RLHFDQN, RLHFDQNConfig, UserError
 from rlhf_ray.data.formats.rllib_json import write_episodes
 from rlhf_ray.envs.build import Env
-from rlhf_ray.feedback.simulated import SimulatedTeacher
-from rlhf_ray.feedback.store import Store
 from tests.support import algorithm_for, column, learner_of, same_weights, small, train_until
 from tests.toy_envs import Line
 from tests.training.support import demonstrations
@@ -76,14 +74,13 @@ def test_rllib_users_get_our_messages():
 
 @pytest.mark.parametrize("feedback", ["bonus", "reward-model"])
 def test_a_checkpoint_holds_everything(tmp_path, feedback):
-    config, store = small(feedback=feedback, max_queries=4, steps=3_000), Store(None)
-    teacher = SimulatedTeacher(config, store, 20)
-    with algorithm_for(config, teacher=teacher, demonstrations=demonstrations()) as saved:
+    config = small(feedback=feedback, max_queries=4, steps=3_000)
+    with algorithm_for(config, demonstrations=demonstrations()) as saved:
         train_until(saved, lambda result: result["num_env_steps_sampled_lifetime"] > 2_000)
         saved.save(str(tmp_path))
-    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors", ".sqlite"}
 
-    loaded = RLHFDQN.from_checkpoint(tmp_path, teacher=teacher)
+    loaded = RLHFDQN.from_checkpoint(tmp_path)
     try:
         for part in ("progress", "counters", "history"):
             assert getattr(loaded.loop, part) == getattr(saved.loop, part)

@@ -22,7 +22,7 @@ def loop_for(config, teacher=None, demonstrations=()):
     with seeded(config.seed):
         network = QNetwork(Architecture.of(config, env.spaces))
     learners = LocalLearners(Learner(config, env.spaces, network), env.spaces)
-    runners = Runners(Runner(config, env.spaces, lambda render=False: Env(config, render=render)))
+    runners = Runners(Runner(config, env.spaces))
     teacher = teacher or SimulatedTeacher(config, Store(None), env.episode_limit)
     loop = Loop(config, env, learners, runners, teacher)
     loop.begin(demonstrations)

@@ -75,7 +75,7 @@ class Site:
         self.start()
 
     def start(self):
-        self.page = PageActor(self.run, "127.0.0.1", self.port, self.run.config.answers_per_query)
+        self.page = PageActor(self.run, "127.0.0.1", self.port, self.run.config)
 
     def cut_off(self):
         """Stop serving without a word to open pages."""

@@ -92,7 +92,9 @@ def test_sharing_goes_through_the_tunnel_behind_the_same_tokens(run, browser, st
 
 def test_a_failed_tunnel_is_reported_and_the_page_stays(run, stand_in_tunnel, monkeypatch, capfd):
     monkeypatch.setenv("STAND_IN_FAILS", "1")
-    with open_page(run, PageOptions(share=True), "everyone") as people:
+    with open_page(
+        run, PageOptions(share=True), run.config.replace(answers_per_query="everyone")
+    ) as people:
         people.announce()
         assert client(people.link).get("").status_code == 200
     printed = capfd.readouterr().err
@@ -101,11 +103,11 @@ def test_a_failed_tunnel_is_reported_and_the_page_stays(run, stand_in_tunnel, mo
     assert "nobody is yet" in printed
 
 
-def test_a_page_that_cannot_start_is_an_error_and_not_a_hang(run):
-    (run.path / "config.yaml").write_text("lease_seconds: -1")
-    with open_page(run, PageOptions(), 1) as people, pytest.raises(UserError) as error:
+def test_a_page_that_cannot_start_is_an_error_and_not_a_hang(run, monkeypatch):
+    monkeypatch.setattr("rlhf_ray.web.teacher.choose_port", lambda *_: 1)
+    with open_page(run, PageOptions(host="")) as people, pytest.raises(UserError) as error:
         people.announce()
-    assert "could not start: The setting lease_seconds" in str(error.value)
+    assert "could not start: Can't listen on" in str(error.value)
 
 
 def test_a_user_error_inside_the_page_arrives_as_itself(run):

@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import psutil
 
+from rlhf_ray.config.task import EnvSettings
 from rlhf_ray.errors import UserError
 from rlhf_ray.storage.run_folder import Run
 
@@ -20,9 +22,9 @@ FILM_TIMEOUT_SECONDS = 300
 
 
 class PolicyVideo:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, settings: EnvSettings) -> None:
         self.mp4: bytes | None = None
-        self._run = run
+        self._run, self._settings = run, settings
         self._shown: dict[str, Any] = {"caption": None, "problem": None}
         self._busy = threading.Lock()
         self._last_policy: tuple[Path, float] | None = None
@@ -51,14 +53,16 @@ class PolicyVideo:
             with tempfile.TemporaryDirectory(prefix="rlhf-ray-") as folder:
                 video, priority = Path(folder, "policy.mp4"), "low" if is_training else "usual"
                 result = subprocess.run(
-                    [sys.executable, "-m", __name__, self._run.path, policy, video, priority],
+                    [sys.executable, "-m", __name__, policy, video, priority],
+                    input=cloudpickle.dumps(self._settings),  # its env may have no name to go by
                     capture_output=True,
-                    text=True,
                     timeout=FILM_TIMEOUT_SECONDS,
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 )
                 if result.returncode != 0:
-                    lines = result.stderr.splitlines() or ["Filming was cut short."]
+                    lines = result.stderr.decode(errors="replace").splitlines() or [
+                        "Filming was cut short."
+                    ]
                     self._shown = self._shown | {"problem": lines[-1]}
                     return
                 self.mp4 = video.read_bytes()
@@ -71,7 +75,7 @@ class PolicyVideo:
             self._busy.release()
 
 
-def _film_here(run: str, policy: str, video: str, priority: str) -> None:
+def _film_here(policy: str, video: str, priority: str) -> None:
     if priority == "low":
         psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS if psutil.WINDOWS else 19)
     from rlhf_ray.dqn.policy import load_policy
@@ -79,7 +83,7 @@ def _film_here(run: str, policy: str, video: str, priority: str) -> None:
     from rlhf_ray.envs.video import play_and_film
 
     try:
-        config = Run.open(run).config
+        config = cloudpickle.loads(sys.stdin.buffer.read())
         seed = int(config.rng("owner's video").integers(2**31))
         env, player = Env(config, render=True), load_policy(policy)
         player.check_fits(env)

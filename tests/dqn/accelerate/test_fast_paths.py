@@ -26,7 +26,7 @@ def test_linear_and_its_gradients_match_torch_s_own(rows, inputs, outputs):
         assert torch.equal(linear(x, weight, bias), ours[0])
 
 
-def test_a_recording_follows_its_arguments_and_their_shapes():
+def test_a_trace_follows_its_arguments_and_their_shapes():
     total, python_calls = torch.zeros(()), []
 
     def work(values):
@@ -49,7 +49,7 @@ def test_a_recording_follows_its_arguments_and_their_shapes():
         {"offline_loss": "td", "hidden_sizes": ()},
     ],
 )
-def test_recorded_updates_give_the_weights_of_plain_ones(settings, capfd):
+def test_traced_updates_give_the_weights_of_plain_ones(settings, capfd):
     played = episode([0.5, -1, 2, 0.25], [2, -3, 1], actions=[1, 0, 1])
     recorded, plain = trainer_for(played, **settings), trainer_for(played, **settings)
     assert isinstance(recorded._update_from, Traced)
@@ -62,7 +62,7 @@ def test_recorded_updates_give_the_weights_of_plain_ones(settings, capfd):
     assert capfd.readouterr().err == ""
 
 
-def test_no_number_that_a_recording_holds_can_change_behind_it():
+def test_no_number_that_a_trace_holds_can_change_behind_it():
     trainer = trainer_for(episode([0, 1], [1]))
     trainer.update(20, offline=True, penalty_share=1)
     with pytest.raises(AttributeError, match="learning_rate"):
