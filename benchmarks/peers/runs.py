@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.harness import CACHE
 from rlhf_ray import Config
+from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.demonstrators import demonstrate
 
 HOME = CACHE / "peers"
@@ -97,7 +98,7 @@ def _demonstrations(seed: int) -> Path:
     """The episodes that `--demos novice` gives with that seed, as d3rlpy's columns."""
     path = HOME / f"novice-{seed}.npz"
     if not path.exists():
-        episodes = demonstrate("novice", Config(seed=seed))
+        episodes = demonstrate("novice", Config(seed=seed), Env(Config()))
         lengths = [len(episode) for episode in episodes]
         is_last = np.isin(np.arange(1, sum(lengths) + 1), np.cumsum(lengths))
         terminated = np.repeat([episode.terminated for episode in episodes], lengths)

@@ -67,6 +67,6 @@ def test_bad_numbers_from_the_env_are_named(arguments, message):
 
 @pytest.mark.parametrize(("name", "low", "high"), [("expert", 170, 320), ("novice", -120, 70)])
 def test_scripted_demonstrators_fly_as_described(name, low, high):
-    episodes = demonstrate(name, Config(demo_steps=10_000))
+    episodes = demonstrate(name, Config(demo_steps=10_000), Env(Config()))
     assert sum(map(len, episodes)) == 10_000
     assert low < np.mean([each.total_reward for each in episodes[:-1]]) < high

@@ -52,7 +52,7 @@ def test_myopic_weighs_late_steps_most():
 
 def test_thresholds_are_scaled_once_by_the_clip_s_share_of_the_episode_limit():
     teacher = SimulatedTeacher(small(teacher="equal"), Store(None), episode_limit=10)
-    teacher.recent_return = 200  # the threshold is 0.1 x 200 x 1/10 = 2
+    teacher.note_return(200)  # the threshold is 0.1 x 200 x 1/10 = 2
     teacher.ask(Query("close", 0, clips(0, 1.9)), ())
     teacher.ask(Query("apart", 0, clips(0, 2.1)), ())
     assert teacher.open_queries() == []

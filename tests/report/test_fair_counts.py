@@ -92,7 +92,7 @@ def test_an_unfinished_run_s_curve_isn_t_carried_on(runs):
     [finished], [unfinished] = runs([None]), runs([None], stopped_at=1_000)
     del unfinished.history[2:]
     axes = Figure().add_subplot()
-    plots._draw_method(axes, "greedy", [finished, unfinished], "C0", None, 0)
+    plots._draw_method(axes, "greedy", [finished, unfinished], None, 0)
     assert axes.lines[0].get_ydata()[-1] == 80
 
 

@@ -112,10 +112,10 @@ def test_a_page_that_cannot_start_is_an_error_and_not_a_hang(run, monkeypatch):
 
 def test_a_user_error_inside_the_page_arrives_as_itself(run):
     def fill_the_disk(page):
-        def refuse():
+        def refuse(*_):
             raise UserError("The disk is full: make room.")
 
-        page._store.answers = refuse
+        page._store.database.run = refuse
 
     with open_page(run, PageOptions()) as people:
         ray.get(people.actor.__ray_call__.remote(fill_the_disk))

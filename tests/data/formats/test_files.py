@@ -34,7 +34,7 @@ def zipped(members):
 
 
 def test_every_member_of_a_zip_beside_a_json_is_read(tmp_path, capsys):
-    table = pa.StepTable.from_pylist(STEPS[7:])
+    table = pa.Table.from_pylist(STEPS[7:])
     members = {
         "in/10.json.gz": gzip.compress(lines(batch(STEPS[5:7]))),
         "in/2.json": lines(batch(STEPS[3:5])),

@@ -67,8 +67,8 @@ def test_no_number_that_a_trace_holds_can_change_behind_it():
     trainer.update(20, offline=True, penalty_share=1)
     with pytest.raises(AttributeError, match="learning_rate"):
         trainer._optimizer.learning_rate = 0
-    with pytest.raises(AttributeError, match="old _config"):
-        trainer._config = trainer._config.replace(learning_rate=1e-9)
+    with pytest.raises(AttributeError, match="old _settings"):
+        trainer._settings = trainer._settings.replace(learning_rate=1e-9)
     total = torch.ones(())
-    with pytest.raises(RuntimeError, match="a recording freezes"):
+    with pytest.raises(RuntimeError, match="a trace freezes"):
         Traced(lambda values: total.mul_(float(values.sum())))(torch.ones(2))
