@@ -39,7 +39,7 @@ class RayOptions(NamedTuple):
 
 
 def page_options(
-    host: Annotated[str | None, _page("IP", "0.0.0.0 lets your network in.")] = None,
+    host: Annotated[str | None, _page("IP", "Default: loopback. 0.0.0.0: your network.")] = None,
     port: Annotated[int | None, _page("N", "Default: the run's last one, or a free one.")] = None,
     share: Annotated[bool, _page("", "Open Gradio's public tunnel.", "--share")] = False,
     public_url: PublicUrl = None,

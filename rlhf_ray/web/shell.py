@@ -3,17 +3,18 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import urljoin
 
 # Before the import, as Gradio reads it then.
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
 
 import gradio as gr
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from starlette.middleware.base import RequestResponseEndpoint
 
-# All that Gradio needs to show a page. Its uploads, file and URL relays and API stay out of reach.
-_NEEDED = re.compile(r"/(config|theme\.css|(assets|static)(/[\w@-][\w@.-]*)+)")
+# All that Gradio needs to show a page. Its uploads, relays and API calls stay out of reach.
+_NEEDED = re.compile(r"/(gradio_api/info|theme\.css|(assets|static)(/[\w@-][\w@.-]*)+)")
 
 _OWN_FILES = {
     "/": Path(__file__).with_name("static") / "index.html",
@@ -35,6 +36,9 @@ def build_shell() -> FastAPI:
         path = request.scope["path"]
         if path in _OWN_FILES:
             return FileResponse(_OWN_FILES[path])
+        # Gradio's own guess at its root lacks the token, which costs a few failed requests.
+        if path == "/config" and (page := request.headers.get("Referer")):
+            return JSONResponse(blocks.config | {"root": urljoin(page, ".").rstrip("/")})
         if request.method not in ("GET", "HEAD") or not _NEEDED.fullmatch(path):
             return PlainTextResponse("Not found", 404)
         # Compressing Gradio's scripts would take the CPU from training.

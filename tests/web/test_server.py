@@ -60,7 +60,7 @@ def test_gradios_uploads_files_and_relays_are_out_of_reach(serve):
         f"gradio_api/file={site.run.path / 'config.yaml'}",
         f"gradio_api/file={site.link}ui/icon.svg",
         f"gradio_api/proxy={site.link}ui/icon.svg",
-        "gradio_api/info",
+        "gradio_api/queue/data",
         "openapi.json",
         "ui/%2e%2e/gate.py",
         "static/%2e%2e/%2e%2e/routes.py",

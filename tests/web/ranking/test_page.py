@@ -218,6 +218,7 @@ def test_words_stay_text_nothing_leaks_and_revoking_clears_the_page(serve, brows
     expect(page.locator("#name")).to_have_text(words)
     assert page.locator("img").count() == 0
     assert all(url.removeprefix("blob:").startswith(site.url) for url in requests)
+    assert [reply.url for reply in replies if not reply.ok] == []
     data = b"".join(reply.body() for reply in list(replies) if "/api/" in reply.url)
     assert b"ticket" in data
     for secret in ("epsilon", "secret-key", str(EPSILON), str(REWARD)):
