@@ -197,3 +197,23 @@ class Misshapen(Walk):
         rewards = {"array reward": np.array([reward]), "two rewards": np.zeros(2), "word": "good"}
         seen = seen[:1] if self.habit == "short observation" else seen
         return seen, rewards.get(self.habit, reward), over, cut, info
+
+
+class Recall(gym.Env):
+    """Shows -1 or 1 at the start, and nothing after. It pays for the action that matches."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+    max_episode_steps = 8
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        return np.float32([0]), float(action == self.cue), False, False, {}
+
+
+def prefers_recall(clip):
+    assert clip.observations.shape[1] == 1
+    return float((clip.actions == (clip.observations[0, 0] > 0)).sum())

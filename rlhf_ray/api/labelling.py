@@ -10,6 +10,7 @@ import numpy as np
 from rlhf_ray.cluster.start import ray_session
 from rlhf_ray.config.config import PageOptions
 from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.memory import without_memory
 from rlhf_ray.envs.play import Act, play_episode
 from rlhf_ray.envs.probe import checked_env
 from rlhf_ray.envs.video import Camera, play_and_film
@@ -65,7 +66,7 @@ def _new_queries(
     for number in (n for n in count(1) if f"extra-{n}" not in taken):
         rng = config.rng("extra query", number)
         played = [_play_clip(env, act, e, config.clip_steps, rng) for e in config.clip_epsilons()]
-        clips = tuple(episode for episode, _ in played)
+        clips = tuple(without_memory(episode, env.spaces) for episode, _ in played)
         yield Query(f"extra-{number}", step, clips), [mp4 for _, mp4 in played]
 
 

@@ -19,7 +19,7 @@ from rlhf_ray.envs.video import FIRST_REPLAYS, are_alike, replay_digest
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.imported import check_labels
-from rlhf_ray.feedback.simulated import check_rule_fits, find_rule
+from rlhf_ray.feedback.simulated import check_rule_fits, find_team
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.rllib.env_source import with_env_source
 from rlhf_ray.storage.checkpoint import CheckpointReader, DamagedCheckpoint
@@ -78,8 +78,7 @@ def _checked(config: Config, page: PageOptions, address: str | None) -> Iterator
         raise UserError(
             "With no feedback and env reward weight 0 there is nothing to learn from: drop one."
         )
-    if config.teacher != "human":
-        find_rule(config.teacher)
+    find_team(config.teacher)
     if config.asks_people:
         check_page(page)
     check_address(address)

@@ -24,7 +24,7 @@ def record_demonstrations(
         raise UserError(f"--speed can't be {speed}: give {MIN_SPEED} to 1.")
     check_page(options)
     with ExitStack() as stack:
-        env = stack.enter_context(checked_env(config, draws=True))
+        env = stack.enter_context(checked_env(config.replace(memory=False), draws=True))
         bindings, saved = key_map(env, keys), SavedEpisodes(out, env.spaces)
         game = Game(env, bindings, saved, speed)
         screen, access = GameSocket(game), Access(stack.enter_context(closing(Database(None))))

@@ -121,20 +121,24 @@ class Session:
 
     def _summary(self) -> dict[str, Any]:
         loop = self.algorithm.loop
-        figures, answers = loop.method.figures, loop.interventions.own_answers
+        asked, is_finished = loop.interventions, loop.checks.delivered is not None
+        findings = loop.method.findings(list(asked.queries), asked.answers, is_finished)
         return {
-            "finished": loop.checks.delivered is not None,
+            "finished": is_finished,
+            **findings.verdict._asdict(),
             "env_steps": loop.progress.env_steps,
             "updates": loop.counters.updates,
-            "queries_answered": loop.interventions.queries_answered,
-            "labeller_seconds": sum(answer.seconds or 0 for answer in answers),
+            "queries_answered": asked.queries_answered,
+            "video_seconds": round(asked.steps_shown / loop.env.frames_per_second, 2),
+            "labeller_seconds": sum(answer.seconds or 0 for answer in asked.own_answers),
             "wall_seconds": round(loop.history.wall_seconds, 2),
             "checkpoint_seconds": round(self._retention.seconds_saving, 2),
             "steps_to_solve": loop.checks.counters.steps_to_solve,
             "reward_threshold": loop.env.reward_threshold,
             **self._delivery(),
-            "learned_return": figures.learned_return,
-            "held_out_accuracy": figures.held_out_accuracy,
+            **loop.method.figures._asdict(),
+            "memory_would_help": findings.memory_would_help,
+            "trust": findings.trust,
         }
 
     def _delivery(self) -> dict[str, Any]:
@@ -146,10 +150,11 @@ class Session:
             "score": float(np.mean(returns)) if returns else None,
             "score_standard_error": standard_error(returns) if returns else None,
             "score_episodes": len(returns),
+            "teacher_score": loop.checks.counters.teacher_score,
         }
         if not loop.checks.delivered and run.policy_path.exists() and run.summary_path.exists():
             earlier = run.summary
-            return {name: earlier[name] for name in facts}
+            return {name: earlier.get(name) for name in facts}
         return facts
 
 

@@ -44,7 +44,7 @@ def train(
         str | None,
         option(
             "NAME",
-            "human (default), module:function, or a simulation: "
+            "human (default), module:function, or simulations that take turns: "
             "oracle, stochastic, mistake, skip, equal, myopic, random.",
         ),
     ] = None,
@@ -108,7 +108,10 @@ def evaluate(
         print(json.dumps(result))
         return
     span = " (95% interval {:.1f} to {:.1f})".format(*result["interval"]) if episodes > 1 else ""
-    print(f"Mean return {result['mean_return']:.1f}{span} over {episodes:,} episodes")
+    if result["verdict"]:
+        print(*result["verdict"], sep="\n        ")
+    if any(result["returns"]) or not result["verdict"]:
+        print(f"Mean return {result['mean_return']:.1f}{span} over {episodes:,} episodes")
     if video:
         print(f"Video: {video}")
 
@@ -118,19 +121,17 @@ def _print_result(run: "Run") -> None:
     steps = f"{summary['env_steps']:,} env steps and {summary['wall_seconds']:.0f} s"
     solved = summary["steps_to_solve"]
     print(f"Finished after {steps}." + (f" First solved at {solved:,} steps." if solved else ""))
+    from rlhf_ray.feedback.verdict import in_words
+
+    verdict, threshold = in_words(summary, str(run.path)), summary["reward_threshold"]
     score = f"{summary['score']:.1f} (standard error {summary['score_standard_error']:.1f})"
-    threshold = summary["reward_threshold"]
-    goal = "" if threshold is None else f"; the env counts {threshold:g} as solved"
-    if not run.config.uses_env_reward:
-        goal = ", by the env's own reward, which it didn't learn from"
-    print(f"Score:  {score} over {summary['score_episodes']} fresh episodes{goal}")
-    if summary["learned_return"] is not None:
-        accuracy = summary["held_out_accuracy"]
-        held_out = "" if accuracy is None else f", held-out accuracy {accuracy:.0%}"
-        print(
-            f"Reward: learned from {summary['queries_answered']} answered queries; "
-            f"learned return {summary['learned_return']:.1f}{held_out}"
-        )
+    score = f"Score:  {score} over {summary['score_episodes']} fresh episodes"
+    if run.config.uses_env_reward:
+        print(score + ("" if threshold is None else f"; the env counts {threshold:g} as solved"))
+    if verdict:
+        print(*verdict, sep="\n        ")
+    if not run.config.uses_env_reward and (summary["score"] or summary["score_standard_error"]):
+        print(f"{score}, by the env's own reward, which it didn't learn from")
     print(f"Policy: {run.policy_path}")
     if run.video_path.exists():
         print(f"Video:  {run.video_path}")

@@ -29,6 +29,7 @@ _SCALED = (
     *("pretrain_updates", "intervention_updates"),
 )
 _IN_CHECKPOINTS = (
+    "memory",
     "feedback",
     "reward_model",
     "reward_scale",

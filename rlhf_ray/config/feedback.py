@@ -1,5 +1,6 @@
 """The settings of queries and what is made of their answers."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +19,7 @@ class FeedbackSettings(DemoSettings):
     feedback: Literal["none", "bonus", "reward-model"] = "bonus"
     """How rankings teach."""
     teacher: Name = "human"
-    """Who ranks: `human`, a simulated teacher such as `oracle`, or `module:function`."""
+    """`human`, a simulation such as `oracle`, or `module:function`. In `a,b,c` they take turns."""
     teacher_delay: NonNegativeFloat = 0
     """A simulated teacher answers each query this many rounds late on average, so out of order."""
     labels_from: Path | None = None
@@ -117,10 +118,12 @@ class ScheduleSettings(FeedbackSettings):
         return [len(range(i, budget, interventions)) for i in range(interventions)]
 
     def last_query_count(self) -> int:
-        """How many queries are kept back to choose the policy, where no env reward can."""
+        """How many queries are kept back to test the policy, where no env reward can."""
         if self.feedback != "reward-model" or self.uses_env_reward:
             return 0
-        return min(2, (self.query_budget + 7) // 10)
+        # Enough that random answers side with it every time only once in a hundred runs.
+        orders = math.comb(self.clips_per_query, self.clips_per_query // 2)
+        return min(math.ceil(math.log(99, orders)), (self.query_budget + 7) // 10)
 
 
 class RewardModelSettings(FeedbackSettings):

@@ -62,6 +62,8 @@ class EnvSettings(RewardSettings):
     """Cut episodes off here. Unset: the limit that the env or a wrapper declares."""
     fallback_episode_steps: PositiveInt = 100_000
     """Where nothing declares a limit, episodes are cut off here, with a warning."""
+    memory: bool = False
+    """The reward and the policy also see the last action, and each number's extremes so far."""
     reward_threshold: float | None = None
     """The mean return that counts as solved. Unset: the env's own, if it has one."""
 

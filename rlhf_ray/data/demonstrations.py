@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from rlhf_ray.data.formats.reading import read_episodes
 from rlhf_ray.data.formats.rllib_json import write_episodes
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.demonstrators import DEMONSTRATORS, demonstrate
+from rlhf_ray.envs.memory import with_memory
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 
@@ -24,7 +26,8 @@ def load_demonstrations(settings: DemoSettings, env: Env) -> list[Episode]:
         return []
     if settings.demos in DEMONSTRATORS:
         return demonstrate(settings.demos, settings, env)
-    return read_episodes(settings.demos, env.spaces, env.episode_limit)
+    episodes = read_episodes(settings.demos, replace(env.spaces, memory=False), env.episode_limit)
+    return [with_memory(episode, env.spaces) for episode in episodes]
 
 
 def convert(

@@ -45,15 +45,33 @@ class _Exported(nn.Module):
         self.network, self._spaces = policy.network, policy.spaces
         self.inputs = dict(_leaves(policy.spaces.observation, "observation"))
         self._env_actions = torch.tensor(np.array(policy.spaces.env_actions))
+        self.outputs, self._memory_size = ["q_values", "action"], 0
+        if policy.spaces.memory:
+            self._memory_size = policy.spaces.shape[0] - policy.spaces.observed_shape[0]
+            self.inputs["memory"] = spaces.Box(-np.inf, np.inf, (self._memory_size,))
+            self.outputs.append("next_memory")
 
-    def forward(self, parts: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, parts: list[Tensor]) -> tuple[Tensor, ...]:
         if self._spaces.is_image:
             images = parts[0].movedim(-1, -3) if self._spaces.channels_last else parts[0]
             encoded = images.reshape(-1, *self._spaces.shape).float()
         else:
             encoded = torch.cat(list(map(_flattened, self.inputs.values(), parts)), dim=1)
+        count, extremes = self._spaces.action_count, []
+        if self._memory_size:  # as in envs/memory.py. All zeros, with no action, begins an episode
+            [width] = self._spaces.observed_shape
+            now, last_action, highest, lowest = encoded.split([width, count, width, width], dim=1)
+            has_begun = last_action.sum(1, keepdim=True) > 0
+            extremes = [
+                torch.where(has_begun, e, now) for e in (now.maximum(highest), now.minimum(lowest))
+            ]
+            encoded = torch.cat([now, last_action, *extremes], dim=1)
         q_values = self.network(encoded)
-        return q_values, self._env_actions.index_select(0, q_values.argmax(dim=1))
+        action = q_values.argmax(dim=1)
+        outputs = q_values, self._env_actions.index_select(0, action)
+        if not extremes:
+            return outputs
+        return *outputs, torch.cat([(action[:, None] == torch.arange(count)).float(), *extremes], 1)
 
 
 def export_onnx(policy: Policy, file: Path) -> None:
@@ -71,7 +89,7 @@ def export_onnx(policy: Policy, file: Path) -> None:
             model,
             (examples,),
             input_names=list(model.inputs),
-            output_names=["q_values", "action"],
+            output_names=model.outputs,
             dynamic_shapes=([{0: batch} for _ in examples],),
             verbose=False,
         )

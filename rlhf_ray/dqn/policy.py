@@ -10,6 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from rlhf_ray.dqn.network import Architecture, QNetwork, Weights, get_weights, seeded, set_weights
+from rlhf_ray.envs.memory import remembered
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
 from rlhf_ray.storage.mirror import readable
@@ -29,6 +30,12 @@ class Policy:
         with seeded(0):
             self.network = QNetwork(architecture)
         set_weights(self.network, weights)
+        self._is_reset = False
+        self._last: tuple[np.ndarray | None, int] = (None, 0)  # what it saw, and did
+
+    def reset(self) -> None:
+        """Before each episode. It does nothing unless the policy has memory."""
+        self._is_reset, self._last = True, (None, 0)
 
     def act(self, observation: Any) -> Any:
         """The best action for one observation, both as the env has them."""
@@ -38,7 +45,13 @@ class Policy:
             raise UserError(
                 f"act takes one observation as the env gives it, and this doesn't fit: {error}"
             ) from None
-        return self.spaces.env_actions[self.choose(encoded)]
+        if not self.spaces.memory:
+            return self.spaces.env_actions[self.choose(encoded)]
+        if not self._is_reset:
+            raise UserError("This policy has memory: call policy.reset() before each episode.")
+        seen = remembered(encoded, self.spaces.action_count, *self._last)
+        self._last = seen, self.choose(seen)
+        return self.spaces.env_actions[self._last[1]]
 
     def choose(self, encoded_observation: np.ndarray) -> int:
         """The best action's number."""

@@ -19,6 +19,7 @@ from rlhf_ray.config.named import Named, find_object, import_module
 from rlhf_ray.config.task import EnvSettings
 from rlhf_ray.envs.atari import make_atari
 from rlhf_ray.envs.frames import as_rgb
+from rlhf_ray.envs.memory import remembered
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError, one_line
 
@@ -38,6 +39,7 @@ class EnvFacts(NamedTuple):
     spaces: Spaces
     episode_limit: int
     reward_threshold: float | None
+    frames_per_second: float
 
 
 class Env:
@@ -49,6 +51,7 @@ class Env:
         self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
         if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
             self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
+        self.spaces = replace(self.spaces, memory=settings.memory)
         limits = _declared_limits(self.gym_env, settings)
         self._declares_limit = bool(limits)
         self.episode_limit = min(limits, default=settings.fallback_episode_steps)
@@ -60,13 +63,16 @@ class Env:
         self._needs_reward = settings.uses_env_reward
         self.has_reward = True  # until a step gives None
         self._steps = 0
+        self._seen: np.ndarray | None = None
 
     @property
     def facts(self) -> EnvFacts:
-        return EnvFacts(self.spaces, self.episode_limit, self.reward_threshold)
+        return EnvFacts(
+            self.spaces, self.episode_limit, self.reward_threshold, self.frames_per_second
+        )
 
     def reset(self, seed: int) -> np.ndarray:
-        self._steps = 0
+        self._steps, self._seen = 0, None
         observation, _ = self._returned("reset", self.gym_env.reset(seed=seed))
         return self._encoded(observation)
 
@@ -80,7 +86,12 @@ class Env:
             if not self._declares_limit:
                 _announce_cut(self.name, self.episode_limit)
         timed_out = bool(truncated and not terminated)
-        return self._encoded(observation), self._checked(reward), bool(terminated), timed_out
+        return (
+            self._encoded(observation, action),
+            self._checked(reward),
+            bool(terminated),
+            timed_out,
+        )
 
     def render(self) -> np.ndarray:
         """The current picture, as height x width x RGB."""
@@ -123,14 +134,17 @@ class Env:
             f"{self.name}'s {method}() returned {given}: it must return ({', '.join(names)})."
         )
 
-    def _encoded(self, observation: Any) -> np.ndarray:
+    def _encoded(self, observation: Any, action: int = 0) -> np.ndarray:
         try:
-            return self.spaces.encode(observation)
+            encoded = self.spaces.encode(observation)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UserError(
                 f"{self.name} gave an observation that doesn't fit its observation_space "
                 f"({one_line(error)}): fix reset() and step(), or the space."
             ) from None
+        if self.spaces.memory:
+            encoded = self._seen = remembered(encoded, self.spaces.action_count, self._seen, action)
+        return encoded
 
     def _checked(self, reward: Any) -> float:
         if reward is None:

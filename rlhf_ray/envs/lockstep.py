@@ -4,19 +4,21 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from rlhf_ray.config.task import RunSettings
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Outcome, Playthrough
+from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
 
 Greedy = Callable[[np.ndarray], list[int]]
 
 MAX_FAILURES_IN_A_ROW = 20
 _EVALUATION_ENVS = 16
+_KEPT_AT_ONCE = 50
 _SLOW_BUILD_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
@@ -29,6 +31,23 @@ def evaluation_seeds(settings: RunSettings, purpose: str, env_steps: int, count:
 
 def standard_error(returns: Sequence[float]) -> float:
     return float(np.std(returns, ddof=1) / np.sqrt(len(returns))) if len(returns) > 1 else 0.0
+
+
+def scored(
+    play: Callable[[list[int], bool], list[Outcome]],
+    seeds: list[int],
+    scorer: Callable[[Episode], float] | None,
+) -> tuple[list[Outcome], float | None]:
+    """The outcomes, and the scorer's mean. It needs whole episodes, so few are kept at once."""
+    if not scorer:
+        return play(seeds, False), None
+    outcomes, scores = [], []
+    for start in range(0, len(seeds), _KEPT_AT_ONCE):
+        for outcome in play(seeds[start : start + _KEPT_AT_ONCE], True):
+            assert outcome.episode is not None
+            scores.append(scorer(outcome.episode))
+            outcomes.append(replace(outcome, episode=None))
+    return outcomes, float(np.mean(scores))
 
 
 class EnvPool:

@@ -22,6 +22,7 @@ class Spaces:
     observation: spaces.Space
     action: spaces.Space
     history: int = 1  # an image observation is a stack of this many frames, oldest first
+    memory: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.action, spaces.Discrete | spaces.MultiDiscrete):
@@ -35,6 +36,8 @@ class Spaces:
                 "wrap it to offer fewer."
             )
         describe(self.observation)
+        if self.memory and self.is_image:
+            raise UserError("memory=true isn't for images: wrap the env in FrameStackObservation.")
 
     @cached_property
     def _choices(self) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +52,13 @@ class Spaces:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """The shape of an encoded observation."""
+        """Of what the networks see."""
+        observed = self.observed_shape
+        return (3 * observed[0] + self.action_count,) if self.memory else observed
+
+    @cached_property
+    def observed_shape(self) -> tuple[int, ...]:
+        """Of an encoded observation."""
         if not self.is_image:
             return (spaces.flatdim(self.observation),)
         sides = [size for size in self.observation.shape or () if size > MAX_CHANNELS][-2:]
@@ -95,14 +104,15 @@ class Spaces:
     def encode(self, observation: Any) -> np.ndarray:
         if self.is_image:
             image = np.moveaxis(observation, -1, -3) if self.channels_last else observation
-            return np.array(image, dtype=np.uint8, order="C").reshape(self.shape)
+            return np.array(image, dtype=np.uint8, order="C").reshape(self.observed_shape)
         if type(self.observation) is not spaces.Box:
             observation = spaces.flatten(self.observation, observation)
         # A copy, as some envs hand out the same array at each step.
-        return np.array(observation, dtype=np.float32).reshape(self.shape)
+        return np.array(observation, dtype=np.float32).reshape(self.observed_shape)
 
     def check_unchanged(self, stored: dict[str, Any], env_name: str) -> None:
         """`stored` is `to_json` of the spaces that a run was trained on."""
+        stored = {"memory": False} | stored
         for part, now in self.to_json().items():
             if now != stored[part]:
                 raise UserError(
@@ -119,11 +129,13 @@ class Spaces:
             "observation": describe(self.observation),
             "action": describe(self.action),
             "history": self.history,
+            "memory": self.memory,
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
-        return cls(rebuild(data["observation"]), rebuild(data["action"]), data["history"])
+        own = rebuild(data["observation"]), rebuild(data["action"])
+        return cls(*own, data["history"], data.get("memory", False))
 
 
 def describe(space: spaces.Space) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def check_labels(settings: FeedbackSettings, env: Env) -> None:
         raise UserError(f"{source.path} holds no answers: check --labels-from.")
     for clip in (clip for query in queries for clip in query.clips):
         if (
-            clip.observations.shape[1:] != env.spaces.shape
+            clip.observations.shape[1:] != env.spaces.observed_shape
             or clip.actions.max() >= env.spaces.action_count
         ):
             raise UserError(

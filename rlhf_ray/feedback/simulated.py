@@ -11,6 +11,8 @@ import numpy as np
 from rlhf_ray.config.feedback import FeedbackSettings
 from rlhf_ray.config.named import find_object
 from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.memory import without_memory
+from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.feedback.query import Answer, Query, Teacher, places
@@ -90,6 +92,14 @@ RULES: dict[str, Rule] = {
 }
 
 
+def team_of(teacher: str) -> list[str]:
+    return (
+        [teacher]
+        if teacher.startswith("<") or "," not in teacher
+        else teacher.replace(" ", "").split(",")
+    )
+
+
 def find_rule(name: str) -> Rule:
     if name in RULES:
         return RULES[name]
@@ -97,6 +107,26 @@ def find_rule(name: str) -> Rule:
         raise UserError(
             f"There is no teacher {name!r}: choose human, {', '.join(RULES)} or module:function."
         )
+    score = _checked_function(name)
+    return lambda viewing: np.array([score(clip) for clip in viewing.clips])
+
+
+def find_team(teacher: str) -> list[tuple[str, Rule]]:
+    """Each simulated labeller's name and rule."""
+    names = [] if teacher == "human" else team_of(teacher)
+    numbers = [f" {i + 1}" * (len(names) > 1) for i in range(len(names))]
+    return [(f"simulated {n}{i}", find_rule(n)) for n, i in zip(names, numbers, strict=True)]
+
+
+def find_scorer(teacher: str, spaces: Spaces) -> Callable[[Episode], float] | None:
+    """The function of a function teacher, or of a team's first."""
+    if not (names := [name for name in team_of(teacher) if name not in (*RULES, "human")]):
+        return None
+    score = _checked_function(names[0])
+    return lambda episode: score(without_memory(episode, spaces))
+
+
+def _checked_function(name: str) -> Callable[[Episode], float]:
     function = find_object(name, "teacher")
 
     def score(clip: Episode) -> float:
@@ -113,7 +143,7 @@ def find_rule(name: str) -> Rule:
             )
         return float(value)
 
-    return lambda viewing: np.array([score(clip) for clip in viewing.clips])
+    return score
 
 
 class SimulatedTeacher(Teacher):
@@ -124,7 +154,7 @@ class SimulatedTeacher(Teacher):
     def __init__(self, settings: FeedbackSettings, store: Store, episode_limit: int) -> None:
         self._settings, self._store, self._episode_limit = settings, store, episode_limit
         # A run that asks people nothing may still hold their earlier answers.
-        self._rule = None if settings.teacher == "human" else find_rule(settings.teacher)
+        self._team = find_team(settings.teacher)
         self._delays = settings.rng("teacher delay")
         self._recent_return = 0.0
 
@@ -142,25 +172,27 @@ class SimulatedTeacher(Teacher):
 
     def open_queries(self) -> list[str]:
         """Each look is the teacher's chance to answer."""
-        if self._rule is None:
+        if not self._team:
             return []
         chance = 1 / (1 + self._settings.teacher_delay)
         due = {key for key in self._store.open_queries(1) if self._delays.random() < chance}
-        for query in self._store.queries(known=set(self._store.keys()) - due) if due else ():
-            self._store.add_answer(self._judge(query, self._rule))
+        keys = self._store.keys() if due else []
+        for query in self._store.queries(known=set(keys) - due) if due else ():
+            turn = self._team[keys.index(query.key) % len(self._team)]
+            self._store.add_answer(self._judge(query, *turn))
         return self._store.open_queries(1)
 
-    def _judge(self, query: Query, rule: Rule) -> Answer:
+    def _judge(self, query: Query, labeller: str, rule: Rule) -> Answer:
         share = np.mean([len(clip) for clip in query.clips]) / self._episode_limit
         rng = self._settings.rng("teacher", zlib.crc32(query.key.encode()))
         scores = rule(Viewing(query.clips, rng, float(self._recent_return * share)))
         ranks = None if scores is None else places(scores)
-        return Answer(query.key, f"simulated {self._settings.teacher}", ranks)
+        return Answer(query.key, labeller, ranks)
 
 
 def check_rule_fits(settings: FeedbackSettings, env: Env) -> None:
     """`env` must have taken a step."""
-    if not env.has_reward and settings.teacher in RULES.keys() - {"random"}:
+    if not env.has_reward and (RULES.keys() - {"random"}).intersection(team_of(settings.teacher)):
         raise UserError(
             f"The {settings.teacher} teacher ranks by the env's reward, and {env.name} "
             "has none: use --teacher human or module:function."

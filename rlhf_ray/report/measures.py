@@ -13,6 +13,7 @@ from rlhf_ray.errors import UserError
 from rlhf_ray.storage.run_folder import Run
 
 SMOOTHING = 0.97
+_SINCE_THE_FIRST_RELEASE = ("video_seconds", "taught", "teacher_score")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class RunResult:
     def is_finished(self) -> bool:
         return self.summary["finished"]
 
+    @cached_property
+    def has_env_reward(self) -> bool:
+        """False for a run from rankings alone whose env paid nothing."""
+        return self.config.uses_env_reward or bool(self.greedy[1].any() or self.training[1].any())
+
     @property
     def steps_watched(self) -> int:
         """How far the run got. It says nothing of what later steps would have reached."""
@@ -95,7 +101,12 @@ class RunResult:
             "labeller_minutes": self.summary["labeller_seconds"] / 60,
             "env_steps": self.summary["env_steps"],
             "wall_seconds": self.summary["wall_seconds"],
+            **{name: _or_nan(self.summary.get(name)) for name in _SINCE_THE_FIRST_RELEASE},
         }
+
+
+def _or_nan(figure: float | None) -> float:
+    return math.nan if figure is None else float(figure)
 
 
 def _first_reaching(series: tuple[np.ndarray, np.ndarray], level: float | None) -> float:

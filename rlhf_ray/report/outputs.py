@@ -16,7 +16,7 @@ _OWN_HTML = re.compile(rb"<!doctype html>.*<title>rlhf-ray report: ", re.DOTALL)
 _OWN_CSV = re.compile(
     rb"\xef\xbb\xbfmethod,seed,greedy_steps_to_0,steps_to_solve,training_steps_to_0,"
     rb"training_steps_to_threshold,final_return,queries_answered,labeller_minutes,env_steps,"
-    rb"wall_seconds(,offline_change_\d+)*\r?\n"
+    rb"wall_seconds(,video_seconds,taught,teacher_score)?(,offline_change_\d+)*\r?\n"
 )
 _OPENING_BYTES = 2**16
 

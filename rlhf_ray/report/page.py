@@ -16,6 +16,7 @@ import jinja2
 
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.export import inert
+from rlhf_ray.feedback.verdict import in_words
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods, group_by_settings
@@ -87,7 +88,10 @@ def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[RunRe
 
 
 def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> str:
+    only, *others = (record for records in methods.values() for record in records)
     context: dict[str, Any] = {
+        "verdict": [] if others else in_words(only.summary, "RUN"),
+        "verdicts": tables.verdict_table(methods),
         "envs": sorted({record.config.env for records in methods.values() for record in records}),
         "curves": _embedded(plots.learning_curves(methods), "image/png"),
         "tables": [table for make in tables.MAKERS if (table := make(methods)).rows],

@@ -33,10 +33,9 @@ def learning_curves(methods: Methods) -> bytes:
     panels = {"greedy": "Greedy return", "training": "Training return, smoothed"}
     everything = [record for records in methods.values() for record in records]
     if any(len(record.series("train/learned_return")[0]) for record in everything):
-        panels |= {
-            "train/learned_return": "Learned return",
-            "reward_model/held_out_accuracy": "Held-out accuracy",
-        }
+        panels = panels if any(record.has_env_reward for record in everything) else {}
+        panels["train/learned_return"] = "Learned return"
+        panels["reward_model/held_out_accuracy"] = "Held-out accuracy"
     rows = len(panels) // 2
     figure = Figure(figsize=(11, 3.6 * rows + 0.25 * len(methods)), layout="constrained")
     last = max(1, *(record.summary["env_steps"] for record in everything))
@@ -48,7 +47,7 @@ def learning_curves(methods: Methods) -> bytes:
         for number, (label, records) in enumerate(methods.items()):
             _draw_method(axes, name, records, plain(label) if position == 1 else None, number)
         threshold = everything[0].summary["reward_threshold"]
-        if threshold is not None and position <= 2:
+        if threshold is not None and "/" not in name:
             axes.axhline(threshold, color="0.5", linewidth=0.7, linestyle="--")
     if figure.axes[0].get_legend_handles_labels()[0]:
         figure.legend(loc="outside lower center", frameon=False)

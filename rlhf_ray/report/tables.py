@@ -69,6 +69,8 @@ def _steps_cell(records: Sequence[RunResult], figure: str) -> str:
 
 
 def _final_return_cell(records: Sequence[RunResult]) -> str:
+    if not any(record.has_env_reward for record in records):
+        return "no env reward"
     scores = [score for score in _values(records, "final_return") if not math.isnan(score)]
     if not scores:
         return "unfinished"
@@ -76,13 +78,45 @@ def _final_return_cell(records: Sequence[RunResult]) -> str:
     return text + f"; {len(scores)} of {len(records)} finished" * (len(scores) < len(records))
 
 
+_COSTS = {
+    "Queries": ("queries_answered", ".1f"),
+    "Seconds of video": ("video_seconds", ",.0f"),
+    "Labeller minutes": ("labeller_minutes", ".1f"),
+    "Seconds": ("wall_seconds", ",.0f"),
+}
+
+
+def _mean_cell(records: Sequence[RunResult], figure: str, form: str) -> str:
+    known = [value for value in _values(records, figure) if not math.isnan(value)]
+    return format(np.mean(known), form) if known else ""
+
+
+def verdict_table(methods: Methods) -> TextTable:
+    rows = []
+    for name, records in methods.items():
+        if not any(record.summary.get("rankings_fitted") for record in records):
+            continue
+        verdicts = [record.summary.get("taught") for record in records]
+        words = {True: "yes", False: "no", None: "too little to tell"}
+        row = [name, ", ".join(f"{words[v]}: {verdicts.count(v)}" for v in words if v in verdicts)]
+        for figure in ("held_out_accuracy", "preferred_to_earlier"):
+            known = [share for r in records if (share := r.summary.get(figure)) is not None]
+            row.append(f"{np.mean(known):.0%}" if known else "")
+        rows.append([*row, _mean_cell(records, "teacher_score", ".4g")])
+    header = ["Method", "Taught", "Fresh answers predicted", "Preferred, blind", "Teacher's score"]
+    note = (
+        "Guessing predicts 50% of the pairs in fresh answers. The last queries set the delivered "
+        "policy against earlier ones, unnamed. The figures are means per run."
+    )
+    return TextTable("Did it work?", note, header, rows)
+
+
 def results_table(methods: Methods) -> TextTable:
     rows = []
     for name, records in methods.items():
-        forms = {"queries_answered": ".1f", "labeller_minutes": ".1f", "wall_seconds": ",.0f"}
-        means = [format(_values(records, figure).mean(), form) for figure, form in forms.items()]
+        means = [_mean_cell(records, figure, form) for figure, form in _COSTS.values()]
         rows.append([name, str(len(records)), _final_return_cell(records), *means])
-    header = ["Method", "Runs", "Final return", "Labels", "Labeller minutes", "Seconds"]
+    header = ["Method", "Runs", "Final return", *_COSTS]
     note = (
         "The return is the delivered policy's on fresh episodes: the interquartile mean over runs, "
         "with its 95% bootstrap interval. The other columns are means per run."
@@ -101,6 +135,8 @@ def steps_table(methods: Methods) -> TextTable:
         f"Training, to {goal}": "training_steps_to_threshold",
     }
     rows = [[name, *(_steps_cell(rs, f) for f in columns.values())] for name, rs in methods.items()]
+    if not any(record.has_env_reward for records in methods.values() for record in records):
+        rows = []
     note = (
         "Interquartile means with 95% intervals. A run that stopped before it got there shows only "
         "that it needed more steps than it had: where that matters, the figure is a bound. "
@@ -114,7 +150,9 @@ def offline_table(methods: Methods) -> TextTable:
     rows = []
     for name, records in methods.items():
         by_phase = defaultdict(list)
-        for phase, change in (pair for record in records for pair in record.offline_changes):
+        for phase, change in (
+            pair for r in records if r.has_env_reward for pair in r.offline_changes
+        ):
             by_phase[phase].append(change)
         for phase, changes in sorted(by_phase.items()):
             label = f"after intervention {phase}" if phase else "pretraining"
@@ -133,9 +171,16 @@ def comparison_table(methods: Methods) -> TextTable:
             steps = _steps(a, "steps_to_solve"), _steps(b, "steps_to_solve")
             result, share = compare_sooner(*steps), spelled(ratio(*steps), ".2f")
             rows.append(_comparison_row(name_a, name_b, "steps to solve", result, share))
-        if all(any(record.is_finished for record in records) for records in (a, b)):
+        if all(any(r.is_finished and r.has_env_reward for r in records) for records in (a, b)):
             result = compare(_final_returns(a), _final_returns(b))
             rows.append(_comparison_row(name_a, name_b, "final return", result, ""))
+        scores = [_values(records, "teacher_score") for records in (a, b)]
+        if (
+            np.isfinite(np.concatenate(scores)).all()
+            and len({r.config.teacher for r in (*a, *b)}) == 1
+        ):
+            result = compare(*(Bounds(each, each) for each in scores))
+            rows.append(_comparison_row(name_a, name_b, "teacher's score", result, ""))
     header = ["A", "B", "Measure", "Chance that A is better", "A / B", "Verdict"]
     note = (
         "The chance is the probability of improvement: that a run of A beats a run of B. A verdict "

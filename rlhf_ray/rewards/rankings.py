@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +12,7 @@ from rlhf_ray.data.steps import Steps
 from rlhf_ray.episode import Episode
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     clips: tuple[Episode, ...]
     ranks: tuple[float, ...]
     weight: float = 1.0

@@ -10,8 +10,9 @@ import numpy as np
 
 from rlhf_ray.config.training import CheckSettings
 from rlhf_ray.dqn.network import Weights
-from rlhf_ray.envs.lockstep import evaluation_seeds, standard_error
+from rlhf_ray.envs.lockstep import evaluation_seeds, scored, standard_error
 from rlhf_ray.envs.play import Outcome
+from rlhf_ray.episode import Episode
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.progress import History, Progress, Snapshot
 from rlhf_ray.training.rollouts import Evaluation, PlayedBy, Runners
@@ -38,6 +39,7 @@ class _Counters:
     steps_to_solve: int | None = None
     confirmed_at: int | None = None  # the env step of the snapshot that passed twice
     final_returns: list[float] = field(default_factory=list)  # the delivered policy's
+    teacher_score: float | None = None
 
 
 class Checks:
@@ -126,14 +128,22 @@ class Checks:
     def score(self, snapshot: Snapshot) -> list[float]:
         return self._play(snapshot, self._seeds("final score", snapshot))
 
-    def deliver(self, snapshot: Snapshot) -> None:
-        self.counters.final_returns = returns = self.score(snapshot)
+    def deliver(self, snapshot: Snapshot, scorer: Callable[[Episode], float] | None = None) -> None:
+        outcomes, self.counters.teacher_score = scored(
+            lambda some, keep: Evaluation(
+                self._runners, snapshot.weights, some, keep=keep
+            ).finish(),
+            self._seeds("final score", snapshot),
+            scorer,
+        )
+        self.counters.final_returns = returns = _returns(outcomes)
         self.delivered, self.counters.latest_return = snapshot, float(np.mean(returns))
         self._history.log(self._progress.env_steps, {"final/return": self.counters.latest_return})
 
     def withdraw(self) -> None:
         """A finished run goes on."""
         self.delivered, self.counters.confirmed_at, self.counters.final_returns = None, None, []
+        self.counters.teacher_score = None
 
     def probe(self, weights: Callable[[], Weights]) -> float | None:
         """The greedy return on a few seeds, the same ones before and after an offline phase."""

@@ -12,10 +12,7 @@ from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.progress import Snapshot
 from rlhf_ray.training.rollouts import Evaluation, Runners
 
-Played = dict[Snapshot, list[Episode]]
-
 _KEPT = 8
-_SHOWN = 3  # the last rankings are of episodes by this many
 
 
 @dataclass
@@ -24,25 +21,24 @@ class Finalists:
     runners: Runners
     learned_returns: Callable[[Sequence[Episode]], np.ndarray]
     _snapshots: list[Snapshot] = field(default_factory=list)
-    _played: Played = field(default_factory=dict)
 
     def add(self, snapshot: Snapshot) -> None:
         if not self._snapshots or self._snapshots[-1].env_steps < snapshot.env_steps:
-            self._snapshots, self._played = [*self._snapshots, snapshot][-_KEPT:], {}
+            self._snapshots = [*self._snapshots, snapshot][-_KEPT:]
 
     def forget_last(self) -> None:
         del self._snapshots[-1:]
 
-    def leaders(self) -> Played:
-        """By mean learned return under the newest model; among equals, the latest first."""
+    def choose(self, chosen_before: int | None = None) -> Snapshot | None:
+        """The highest mean learned return under the newest model; among equals, the latest."""
+        kept = [snapshot for snapshot in self._snapshots if snapshot.env_steps == chosen_before]
+        return kept[0] if kept else max(reversed(self._snapshots), key=self._mean, default=None)
+
+    def _mean(self, snapshot: Snapshot) -> float:
         # The same seeds for all, so that luck in the start doesn't decide.
         seeds = evaluation_seeds(self.settings, "finalists", 0, self.settings.finalist_episodes)
-        for snapshot in self._snapshots:
-            if snapshot not in self._played:
-                outcomes = Evaluation(self.runners, snapshot.weights, seeds, keep=True).finish()
-                self._played[snapshot] = [o.episode for o in outcomes if o.episode is not None]
-        means = {s: self.learned_returns(self._played[s]).mean() for s in reversed(self._snapshots)}
-        return {s: self._played[s] for s in sorted(means, key=lambda s: -means[s])[:_SHOWN]}
+        outcomes = Evaluation(self.runners, snapshot.weights, seeds, keep=True).finish()
+        return self.learned_returns([o.episode for o in outcomes if o.episode is not None]).mean()
 
     def save(self, writer: CheckpointWriter) -> None:
         writer.values["finalists"] = [snapshot.save(writer) for snapshot in self._snapshots]

@@ -5,9 +5,11 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rlhf_ray.config.feedback import ScheduleSettings
+from rlhf_ray.envs.memory import with_memory, without_memory
+from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.feedback.query import IMPORTED_PREFIX, Answer, Query, Teacher, count_given
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.method import FeedbackMethod
@@ -43,12 +45,18 @@ class Interventions:
     def __init__(
         self,
         settings: ScheduleSettings,
+        spaces: Spaces,
         teacher: Teacher,
         method: FeedbackMethod,
         progress: Progress,
         on_answers: Callable[[], None],
     ) -> None:
-        self._settings, self._teacher, self._method = settings, teacher, method
+        self._settings, self._spaces, self._teacher, self._method = (
+            settings,
+            spaces,
+            teacher,
+            method,
+        )
         self._progress, self._on_answers, self._counters = progress, on_answers, _Counters()
         self._schedule, self._scheduled = settings.schedule_in_budget(), len(settings.schedule())
         self._opened: Counter[int] = Counter()  # queries in the store, by intervention
@@ -120,6 +128,11 @@ class Interventions:
     def queries_answered(self) -> int:
         return len({answer.query for answer in self.own_answers})
 
+    @property
+    def steps_shown(self) -> int:
+        """Of all the clips in all of this run's answers."""
+        return sum(len(c) for answer in self.own_answers for c in self.queries[answer.query].clips)
+
     def must_wait(self) -> bool:
         is_spent = self._progress.env_steps >= self._settings.steps
         is_due = is_spent or self._progress.online_steps >= self.answers_due_by
@@ -165,7 +178,7 @@ class Interventions:
             counters.added_steps.pop(0)
 
     def ask_last_queries(self) -> None:
-        """Those that help to choose the policy."""
+        """Those that test the policy."""
         self._ask_unscheduled(self.last_queries_left, is_last=True)
         self._counters.has_asked_last_queries = True
 
@@ -185,7 +198,8 @@ class Interventions:
         keys = [key for j in range(count) if (key := query_key(index, j)) not in self.queries]
         drafts = self._method.propose(index, len(keys), self.queries, is_last) if keys else []
         for key, draft in zip(keys, drafts, strict=False):
-            self._teacher.ask(Query(key, self._progress.env_steps, draft.clips), draft.videos)
+            clips = tuple(without_memory(clip, self._spaces) for clip in draft.clips)
+            self._teacher.ask(Query(key, self._progress.env_steps, clips), draft.videos)
         self._counters.unsettled.append([index, self._progress.online_steps])
         self.sync()
 
@@ -211,7 +225,8 @@ class Interventions:
         open_keys = self._teacher.open_queries()
         self.answers = self._teacher.answers()
         for query in self._teacher.queries(list(self.queries)):
-            self.queries[query.key] = query
+            clips = tuple(with_memory(clip, self._spaces) for clip in query.clips)
+            self.queries[query.key] = replace(query, clips=clips)
             if query.key.startswith("intervention-"):
                 self._opened[int(query.key.split("-")[1])] += 1
         self.open_count, self._polled_at = len(open_keys), time.monotonic()

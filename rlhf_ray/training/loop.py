@@ -16,6 +16,7 @@ from rlhf_ray.dqn.policy import Policy
 from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.query import Teacher
+from rlhf_ray.feedback.simulated import find_scorer
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.bonus_method import BonusMethod
 from rlhf_ray.training.checks import Checks
@@ -64,7 +65,7 @@ class Loop:
             else BonusMethod(config, player)
         )
         self.interventions = Interventions(
-            config, teacher, self.method, self.progress, self._plan_updates_on_answers
+            config, env.spaces, teacher, self.method, self.progress, self._plan_updates_on_answers
         )
         self.checks = Checks(config, env.reward_threshold, runners, self.progress, self.history)
         self._acting_weights = partial(learners.one, Learner.acting_weights)
@@ -145,14 +146,15 @@ class Loop:
                 break
 
             else:
-                # The last queries, if any are kept back, help to choose what is delivered.
+                # The last queries, if any are kept back, test what is about to be delivered.
                 self.checks.finish(latest := self.snapshot())
                 self.method.observe_policy(latest)
                 if self.interventions.last_queries_left:
                     self.interventions.ask_last_queries()
                     break
                 self.interventions.own_up_to_unasked_queries(self.checks.is_solved)
-                self.checks.deliver(self.method.choose_policy() or self.checks.choose(latest))
+                chosen = self.method.conclude() or self.checks.choose(latest)
+                self.checks.deliver(chosen, find_scorer(config.teacher, self.env.spaces))
                 self._round = None
 
     def snapshot(self) -> Snapshot:
@@ -253,5 +255,4 @@ class Loop:
         has_more_queries = self.config.query_budget > saved.query_budget
         if self.checks.delivered and (has_more_answers or has_more_steps or has_more_queries):
             self.checks.withdraw()
-            if has_more_answers or not has_more_steps:
-                self.method.forget_last_policy()
+            self.method.reopen(at_same_step=has_more_answers or not has_more_steps)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.query import Answer, Query
+from rlhf_ray.feedback.verdict import Verdict
 from rlhf_ray.rewards.model import RewardModel
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.clip_player import Draft
@@ -17,6 +18,12 @@ class RewardFigures(NamedTuple):
     # The share of pairs in recent answers that the model got right before seeing the clips.
     held_out_accuracy: float | None = None
     learned_return: float | None = None
+
+
+class Findings(NamedTuple):
+    verdict: Verdict = Verdict()
+    memory_would_help: bool = False
+    trust: Mapping[str, float] = {}
 
 
 class FeedbackMethod(ABC):
@@ -41,7 +48,7 @@ class FeedbackMethod(ABC):
     def propose(
         self, intervention: int, count: int, known: Mapping[str, Query], is_last: bool
     ) -> list[Draft]:
-        """Clips for `count` queries, or all that there are steps for. The last choose a policy."""
+        """Clips for `count` queries, or all that there are steps for. The last judge the policy."""
 
     @abstractmethod
     def apply(self, queries: Mapping[str, Query], answers: Sequence[Answer], is_new: bool) -> None:
@@ -50,12 +57,15 @@ class FeedbackMethod(ABC):
     def metrics(self) -> dict[str, float]:
         return {}
 
-    def choose_policy(self) -> Snapshot | None:
-        """None leaves it to the env's reward."""
+    def findings(self, keys: Sequence[str], answers: Sequence[Answer], is_final: bool) -> Findings:
+        return Findings()
+
+    def conclude(self) -> Snapshot | None:
+        """The policy to deliver. None leaves it to the env's reward."""
         return None
 
-    def forget_last_policy(self) -> None:
-        """A finished run goes on at the same step."""
+    def reopen(self, at_same_step: bool) -> None:
+        """A finished run goes on."""
 
     @abstractmethod
     def save(self, writer: CheckpointWriter) -> None: ...

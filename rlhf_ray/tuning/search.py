@@ -18,6 +18,7 @@ from rlhf_ray.dqn.policy import load_policy
 from rlhf_ray.envs.demonstrators import DEMONSTRATORS
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, say
+from rlhf_ray.feedback.simulated import find_scorer
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.page import read_search, write_own_report
 from rlhf_ray.storage.mirror import Mirror, mirrored
@@ -120,6 +121,8 @@ def _try_out(
                 f"{config.env} has no reward threshold to solve: set reward_threshold, "
                 "or use the objective area or final_return."
             )
+        if spec.objective == "teacher_score" and not find_scorer(config.teacher, env.spaces):
+            raise UserError("The objective teacher_score needs teacher: module:function.")
         if not is_scripted:
             loaded[config.env, config.demos] = demonstrations
     return loaded, has_images

@@ -95,7 +95,7 @@ class Spec(Settings):
     samples: Annotated[int, Field(ge=1, le=MAX_RUNS)] = 20
     seeds: PositiveInt = 3
     first_seed: NonNegativeInt = 0
-    objective: Literal["steps_to_solve", "area", "final_return"] = "steps_to_solve"
+    objective: Literal["steps_to_solve", "area", "final_return", "teacher_score"] = "steps_to_solve"
     asha: bool = False
     hold_equal: HeldEqual = HeldEqual()
     confirm_seeds: NonNegativeInt = 10
@@ -202,7 +202,9 @@ class Spec(Settings):
         if self.objective == "steps_to_solve":
             unsolved = 2.0 * max(1, record.config.steps, self._largest_budget)
             return min(record.steps_to_solve, unsolved)
-        return record.area if self.objective == "area" else record.summary["score"]
+        if self.objective == "area":
+            return record.area
+        return record.summary["score" if self.objective == "final_return" else self.objective]
 
     @property
     def _largest_budget(self) -> int:

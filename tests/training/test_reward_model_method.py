@@ -147,7 +147,7 @@ def test_held_out_accuracy_leaves_out_clips_that_the_model_was_fitted_to(clip_st
     }
     answers = [Answer(key, "someone", (1, 2, 3, 4, 5)) for key in queries]
     loop = loop_for(preferences(clip_steps=clip_steps))
-    counters = loop.method._counters
+    counters = loop.method.fitting.counters
     for count in (1, 2, 3):
         loop.method.apply(queries, answers[:count], is_new=True)
     assert [pairs for _, pairs in counters.held_out] == [3]
@@ -162,7 +162,7 @@ def test_a_second_answer_takes_the_place_of_the_first_in_the_model():
     for ranks, sign in (((1, 2), 1), ((2, 1), -1), (None, 0)):
         store.add_answer(Answer("extra-1", "someone", ranks))
         loop.interventions.sync()
-        first, second = loop.method.learned_returns([left, right])
+        first, second = loop.method.fitting.learned_returns([left, right])
         assert np.sign(first - second) == sign
 
 

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from rlhf_ray.feedback.agreement import agreement
 from rlhf_ray.feedback.query import Answer
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.feedback.verdict import in_words
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.web.access.tokens import OWNER, Access
 from rlhf_ray.web.owner.policy_video import PolicyVideo
@@ -35,17 +36,23 @@ def owner_routes(
     run: Run, store: Store, status: RunStatus, video: PolicyVideo, needed: AnswersPerQuery
 ) -> APIRouter:
     router = APIRouter(prefix="/owner", dependencies=[Depends(_only_the_owner)])
-    picture, env = run.path / "learned_reward.png", run.config.env
+    picture, config = run.path / "learned_reward.png", run.config
 
     @router.get("/overview")
     def overview() -> dict[str, Any]:
         history = run.history()
         [(asked_at,)] = store.database.run("SELECT max(step) FROM queries WHERE NOT copied")
+        summary = run.summary if run.summary_path.exists() else {}
+        has_reward = config.uses_env_reward or any(row.get("train/return") for row in history)
+        shown = CURVES if has_reward else CURVES[2:]
         facts = {
+            "verdict": in_words(summary, "RUN"),
+            "trust": summary.get("trust", {}),
+            "has_reward": has_reward,
             "run": run.path.name,
-            "env": env,
+            "env": config.env,
             "env_steps": max(history[-1]["env_steps"] if history else 0, asked_at or 0),
-            "curves": {name: points for name in CURVES if (points := _curve(history, name))},
+            "curves": {name: points for name in shown if (points := _curve(history, name))},
             "video": video.refresh(is_training=status.is_training),
             "picture": picture.stat().st_mtime if picture.exists() else None,
         }

@@ -27,7 +27,7 @@ function duration(seconds) {
 export async function start() {
   document.title = "Owner's view";
   let overview = null;
-  addEventListener("resize", () => overview && showCurves(overview.curves));
+  addEventListener("resize", () => overview && showCurves(overview));
   for (;;) {
     try {
       if (!document.hidden) await show((overview = await ask("owner/overview")));
@@ -47,7 +47,13 @@ async function show(overview) {
   setText("env-steps", overview.env_steps.toLocaleString("en"));
   setText("answers", overview.answers.toLocaleString("en"));
   setText("agreement", percent(overview.agreement));
-  showCurves(overview.curves);
+  const [verdict, ...reasons] = overview.verdict;
+  $("verdict").hidden = !verdict;
+  if ($("verdict").textContent !== overview.verdict.join("")) {
+    const lines = reasons.map((line) => make("p", { className: "note" }, line));
+    $("verdict").replaceChildren(make("h2", {}, verdict ?? ""), ...lines);
+  }
+  showCurves(overview);
   showTeam(overview);
 
   const status = video.filming ? "Filming the newest policy…" : video.problem;
@@ -67,12 +73,14 @@ async function showFile(element, path, version) {
   URL.revokeObjectURL(previous);
 }
 
-function showCurves(curves) {
+function showCurves({ curves, has_reward: hasReward }) {
   const present = (names) =>
     Object.entries(names)
       .filter(([key]) => curves[key])
       .map(([key, name]) => ({ name, points: curves[key] }));
-  const [returns, others] = [present(RETURNS), present(SMALL_CHARTS)];
+  const others = present(SMALL_CHARTS);
+  const hasLearned = curves["train/learned_return"];
+  const returns = hasReward || !hasLearned ? present(RETURNS) : [others.shift()];
   if (returns.length) drawChart($("main-chart"), returns, 290);
   const holders = others.map(() => make("div"));
   $("small-charts").replaceChildren(
@@ -83,7 +91,7 @@ function showCurves(curves) {
   others.forEach((series, index) => drawChart(holders[index], [series], 150));
 }
 
-function showTeam({ labellers, shared_queries: shared }) {
+function showTeam({ labellers, trust, shared_queries: shared }) {
   const row = (person) => {
     const status = person.revoked ? "revoked" : person.online ? "online" : "";
     const name = make("th", { scope: "row" }, make("bdi", {}, person.name));
@@ -92,6 +100,7 @@ function showTeam({ labellers, shared_queries: shared }) {
       person.answers,
       duration(person.median_seconds),
       percent(person.agreement),
+      percent(Object.hasOwn(trust, person.name) ? trust[person.name] : null),
       duration(person.total_seconds),
       person.cant_tell,
     ];
