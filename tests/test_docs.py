@@ -46,6 +46,6 @@ def test_the_rllib_page_s_examples(tmp_path):
     printed = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, env=home, text=True
     )
-    assert "\nfinished " in printed
+    assert "\nfinishing " in printed
     assert "{'env_runners': {'episode_return_mean': " in printed
     assert len(list(tmp_path.glob("ray_results/*/*n_step=*/checkpoint_*/checkpoint.json"))) == 2

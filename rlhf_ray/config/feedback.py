@@ -49,11 +49,11 @@ class ScheduleSettings(FeedbackSettings):
     first_intervention: NonNegativeInt | None = None
     """The online step of the first. Unset: 1,024, or 0 for a reward model with demonstrations."""
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
-    """How many there are. Unset: 3, or 12 for a reward model."""
+    """How many there are. Unset: 3, or 18 for a reward model."""
     intervention_gap: PositiveInt | None = None
     """Online steps from the first to the second. Unset: 1,024, or to fill 85% of the budget."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
-    """Each gap is this many times the last; 1 is even. Unset: 1, or 1.1 for a reward model."""
+    """Each gap is this many times the last; 1 is even. Unset: 1, or 1.03 for a reward model."""
     wait: bool = True
     """Wait for the answers at each intervention."""
     wait_timeout: PositiveFloat | None = None
@@ -81,8 +81,8 @@ class ScheduleSettings(FeedbackSettings):
             gap = max(1, self.steps // 4)
         first = 0 if learns_reward and self.demos else gap
         first = first if self.first_intervention is None else self.first_intervention
-        count = (12 if learns_reward else 3) if self.interventions is None else self.interventions
-        growth = self.intervention_gap_growth or (1.1 if learns_reward else 1.0)
+        count = (18 if learns_reward else 3) if self.interventions is None else self.interventions
+        growth = self.intervention_gap_growth or (1.03 if learns_reward else 1.0)
         if learns_reward:
             first = first if self.first_intervention is not None else min(first, self.steps // 4)
             gaps = sum(growth**i for i in range(count - 1)) or 1
@@ -126,11 +126,11 @@ class ScheduleSettings(FeedbackSettings):
         return min(math.ceil(math.log(99, orders)), (self.query_budget + 7) // 10)
 
 
-class RewardModelSettings(FeedbackSettings):
+class RewardModelSettings(ScheduleSettings):
     """The reward model."""
 
-    reward_model: Literal["auto", "linear", "mlp", "transformer"] = "auto"
-    """`auto`: `linear` for observations of up to about 48 numbers, else `mlp`."""
+    reward_model: Literal["auto", "sparse", "linear", "mlp", "transformer"] = "auto"
+    """`auto`: `sparse` for observations of up to 128 numbers, else `mlp`."""
     query_selection: Literal["disagreement", "recent", "uniform"] = "disagreement"
     """Recent episodes that the ensemble disagrees on, any recent ones, or any at all."""
     clip_steps: PositiveInt | None = None

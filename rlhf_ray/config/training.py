@@ -38,6 +38,8 @@ class LearningSettings(NetworkSettings, RewardSettings):
     """RMSprop is centred, with alpha 0.95 and eps 0.01."""
     learning_rate: PositiveFloat = 1e-3
     """The optimiser's step size."""
+    input_decay: NonNegativeFloat = 0
+    """With over 32 observed numbers, shrinks each one's weights, to drop the irrelevant ones."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 128
     """Transitions per update, on each learner."""
     updates_per_step: PositiveFloat = 0.25

@@ -22,6 +22,7 @@ from rlhf_ray.errors import UserError
 
 _MAX_BLOCK_UPDATES = 16
 _MAX_BLOCK_ROWS = 4_096
+_MANY_INPUTS = 32  # with fewer, `input_decay` mostly removes those of slight but real use
 # What an update reads. Each is frozen, or holds tensors that are changed in place.
 _TRACED = {"_settings", "_optimizer", "_penalty_weight", "reward_scale", "network", "target"}
 
@@ -51,7 +52,7 @@ class Trainer:
         self._parameters = list(network.parameters())
         make = Adam if settings.optimizer == "adam" else RMSprop
         self._optimizer: Optimizer = make(self._weights, settings.learning_rate)
-        self.updates = 0
+        self.updates, self._is_standardized = 0, settings.observation_scaling == "standardize"
         self.reward_scale = self._weights.new_ones(())
         self._penalty_weight = self._weights.new_zeros(())
         self._totals = self._weights.new_zeros(2)  # of the loss and of the targets
@@ -104,11 +105,20 @@ class Trainer:
             updates = min(longest, last - self.updates, interval - self.updates % interval)
             self._run(_Block(updates, offline_rows, weight > 0 and offline_rows > 0))
             self.updates += updates
+            if settings.input_decay and len(self.network.center) > _MANY_INPUTS:
+                self._shrink_inputs(settings.input_decay * settings.learning_rate * updates)
             if self.updates % interval == 0:
                 self._target_weights.lerp_(self._weights, settings.tau)
             span = max(updates, min(self.updates // 4, settings.policy_average_updates))
             self._average_weights.lerp_(self._weights, updates / span)
         return self._checked_means(count)
+
+    @torch.no_grad()
+    def _shrink_inputs(self, amount: float) -> None:
+        """A group lasso's step: an observed number that keeps no use loses all its weights."""
+        weight, is_flag = self._parameters[0], (self.network.spread == 1) & self._is_standardized
+        # A flag that is seldom set has few updates in which to earn its weights back.
+        weight.mul_(torch.where(is_flag, 1, (1 - amount / weight.norm(dim=0)).clamp_(min=0)))
 
     def _checked_means(self, count: int) -> dict[str, float]:
         loss, target, size = torch.cat([self._totals / count, self._weights.norm()[None]]).tolist()

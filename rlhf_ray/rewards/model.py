@@ -80,10 +80,10 @@ class RewardModel(nn.Module, ABC):
         return self._balanced(self.step_scores(clips)) * self.scale
 
     def rewards(self, clips: Steps, online_steps: int) -> Tensor:
-        """The members' mean, plus RUNE's bonus (Liang et al. 2022): beta_0 (1 - rho)^t x std."""
         members = self.member_rewards(clips)
-        rewards = members.mean(0)
-        if self.settings.rune:
-            beta = self.settings.rune * (1 - RUNE_DECAY) ** online_steps
-            rewards += beta * members.std(0, correction=0)
-        return rewards
+        return members.mean(0) + self.rune_bonus(members, online_steps)
+
+    def rune_bonus(self, members: Tensor, online_steps: int) -> Tensor | float:
+        """Liang et al. (2022): beta_0 (1 - rho)^t x the members' standard deviation."""
+        beta = self.settings.rune * (1 - RUNE_DECAY) ** online_steps
+        return beta * members.std(0, correction=0) if beta else 0.0

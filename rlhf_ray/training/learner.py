@@ -15,7 +15,6 @@ from rlhf_ray.dqn.network import (
     Weights,
     get_weights,
     repeatable_convolutions,
-    set_weights,
 )
 from rlhf_ray.dqn.scaling import fit_scaling
 from rlhf_ray.dqn.trainer import Trainer
@@ -53,9 +52,8 @@ class Learner:
 
     def set_reward_model(self, weights: Weights, online_steps: int) -> None:
         """Relabel the whole replay."""
-        model = self._reward_model or build_reward_model(self._config, self._spaces, self._device)
-        set_weights(model, weights)
-        self._reward_model, self._online_steps = model, online_steps
+        self._reward_model = build_reward_model(self._config, self._spaces, self._device, weights)
+        self._online_steps = online_steps
         self._relabel_all()
 
     def _relabel_all(self) -> None:

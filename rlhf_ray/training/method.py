@@ -27,7 +27,9 @@ class Findings(NamedTuple):
 
 
 class FeedbackMethod(ABC):
-    model: RewardModel | None = None
+    @property
+    def model(self) -> RewardModel | None:
+        return None
 
     @property
     def figures(self) -> RewardFigures:

@@ -11,7 +11,7 @@ import torch
 from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.data.steps import Steps
 from rlhf_ray.data.table import steps_of
-from rlhf_ray.dqn.network import get_weights, set_weights
+from rlhf_ray.dqn.network import get_weights
 from rlhf_ray.envs.lockstep import standard_error
 from rlhf_ray.envs.memory import with_memory
 from rlhf_ray.envs.spaces import Spaces
@@ -173,4 +173,5 @@ class RewardFitting:
     def load(self, reader: CheckpointReader) -> None:
         reader.fill(self.counters)
         reader.fill(self.trust)
-        set_weights(self.model, reader.arrays("reward-model"))
+        saved = reader.arrays("reward-model")
+        self.model = build_reward_model(self._settings, self._spaces, self._device, saved)

@@ -45,18 +45,19 @@ class _Counters:
 class RewardModelMethod(FeedbackMethod):
     """The model is fitted here, once, and sent to every learner."""
 
-    model: RewardModel
-
     def __init__(
         self, settings: RewardModelSettings, player: ClipPlayer, history: History, device: str
     ) -> None:
         self._settings, self._player, self._history = settings, player, history
         self._past, self._counters = PastEpisodes(settings), _Counters()
         self.fitting = RewardFitting(settings, player.learners.spaces, device, self._past)
-        self.model = self.fitting.model
         self._finalists = Finalists(settings, player.runners, self.fitting.learned_returns)
         self._blind_test = BlindTest(settings, player)
         self._replays_exactly: bool | None = None
+
+    @property
+    def model(self) -> RewardModel:
+        return self.fitting.model
 
     @property
     def figures(self) -> RewardFigures:

@@ -41,11 +41,11 @@ def fitted(make_clips, value, spaces=PLAIN, **settings):
     return model, rankings.clips, np.corrcoef(scores, [value(clip) for clip in unseen])[0, 1]
 
 
-@pytest.mark.parametrize("kind", ["linear", "mlp", "transformer"])
+@pytest.mark.parametrize("kind", ["sparse", "linear", "mlp", "transformer"])
 def test_each_model_learns_from_mixed_rankings_and_pairs(kind):
     model, clips, fit = fitted(walks, prefers_the_target, reward_model=kind)
     assert fit > 0.8
-    rewards = model.rewards(clips, 0)
+    rewards = model.member_rewards(clips).mean(0)
     assert rewards.abs().mean().item() == pytest.approx(REWARD_SIZE, rel=1e-3)
 
 
@@ -69,7 +69,7 @@ def test_images_get_a_convolutional_model():
 
 
 def test_rune_adds_the_decayed_standard_deviation():
-    model, clips, _ = fitted(walks, prefers_the_target, rune=0.05)
+    model, clips, _ = fitted(walks, prefers_the_target, rune=0.05, reward_model="linear")
     members = model.member_rewards(clips).numpy()
     expected = members.mean(axis=0) + 0.05 * (1 - 1e-5) ** 70_000 * members.std(axis=0)
     assert members.std(axis=0).min() > 0

@@ -3,3 +3,4 @@ feedback: reward-model
 env_reward_weight: 0
 steps: 60_000
 eval_interval: 5_000
+input_decay: 1

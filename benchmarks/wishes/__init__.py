@@ -1,0 +1,1 @@
+"""Ordinary wishes, each to be taught from rankings by a simulated teacher."""

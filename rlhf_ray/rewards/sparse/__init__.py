@@ -1,0 +1,1 @@
+"""The reward model that explains rankings with a few terms from a large vocabulary."""
