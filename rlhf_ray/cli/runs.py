@@ -38,7 +38,7 @@ def train(
         str | None, option("PATH", "RLlib JSON or Parquet, minari:ID, or scripted: novice, expert.")
     ] = None,
     feedback: Annotated[
-        str | None, option("KIND", "none, bonus (default) or reward-model.")
+        str | None, option("KIND", "reward-model (default), bonus or none.")
     ] = None,
     teacher: Annotated[
         str | None,

@@ -70,6 +70,8 @@ class Config(
         super().__init__(**((_read_preset(preset) if preset else {}) | values))
         if scale != 1:
             super().__init__(**self.given | self._scaled(scale))
+        if self.bonus is not None and self.feedback == "reward-model":
+            raise UserError("bonus has no effect on a reward model: add --feedback bonus.")
 
     def _scaled(self, scale: object) -> dict[str, Any]:
         if not isinstance(scale, int | float) or not 0 < scale <= 1e6:

@@ -16,7 +16,7 @@ Epsilons = Annotated[tuple[Fraction, ...], Field(min_length=1)]
 class FeedbackSettings(DemoSettings):
     """Feedback."""
 
-    feedback: Literal["none", "bonus", "reward-model"] = "bonus"
+    feedback: Literal["none", "bonus", "reward-model"] = "reward-model"
     """How rankings teach."""
     teacher: Name = "human"
     """`human`, a simulation such as `oracle`, or `module:function`. In `a,b,c` they take turns."""
@@ -25,7 +25,7 @@ class FeedbackSettings(DemoSettings):
     labels_from: Path | None = None
     """An earlier run whose answers this one starts from. They don't count towards the budget."""
     max_queries: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """The query budget, spread over the interventions. Unset: one each; 50 for a reward model."""
+    """The query budget. Unset: 10; 50 with no env reward; for a bonus, one an intervention."""
     clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
     """How many clips a query shows."""
     query_epsilons: Epsilons = (0.05, 0.1, 0.2, 0.3, 0.5)
@@ -49,11 +49,11 @@ class ScheduleSettings(FeedbackSettings):
     first_intervention: NonNegativeInt | None = None
     """The online step of the first. Unset: 1,024, or 0 for a reward model with demonstrations."""
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
-    """How many there are. Unset: 3, or 18 for a reward model."""
+    """How many there are. Unset: 8; 18 with no env reward; 3 for a bonus."""
     intervention_gap: PositiveInt | None = None
-    """Online steps from the first to the second. Unset: 1,024, or to fill 85% of the budget."""
+    """Online steps to the second. Unset: 512; to fill 85% of the budget; 1,024."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
-    """Each gap is this many times the last; 1 is even. Unset: 1, or 1.03 for a reward model."""
+    """Each gap is this many times the last. Unset: 1.5; 1.03 with no env reward; 1 for a bonus."""
     wait: bool = True
     """Wait for the answers at each intervention."""
     wait_timeout: PositiveFloat | None = None
@@ -71,22 +71,27 @@ class ScheduleSettings(FeedbackSettings):
             return 0
         if self.max_queries is not None:
             return self.max_queries
-        return 50 if self.feedback == "reward-model" else len(self.schedule_in_budget())
+        if self.feedback == "bonus":
+            return len(self.schedule_in_budget())
+        return 10 if self.uses_env_reward else 50
 
     def with_fixed_schedule(self) -> Self:
         """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
-        learns_reward = self.feedback == "reward-model"
-        gap = 1_024
+        learns_reward, gap = self.feedback == "reward-model", 1_024
         if self.max_queries and self.steps <= 3 * gap:  # or some would never be asked
             gap = max(1, self.steps // 4)
-        first = 0 if learns_reward and self.demos else gap
-        first = first if self.first_intervention is None else self.first_intervention
-        count = (18 if learns_reward else 3) if self.interventions is None else self.interventions
-        growth = self.intervention_gap_growth or (1.03 if learns_reward else 1.0)
+        first, count, growth = gap, 3, 1.0
         if learns_reward:
-            first = first if self.first_intervention is not None else min(first, self.steps // 4)
+            first = 0 if self.demos else min(gap, self.steps // 4)
+            # Beside the env's reward, answers are worth most early, before it has been found.
+            count, growth = (8, 1.5) if self.uses_env_reward else (18, 1.03)
+        first = first if self.first_intervention is None else self.first_intervention
+        count = count if self.interventions is None else self.interventions
+        growth = self.intervention_gap_growth or growth
+        if learns_reward:
             gaps = sum(growth**i for i in range(count - 1)) or 1
             gap = max(1, round((0.85 * self.steps - first) / gaps))
+            gap = min(gap, 512) if self.uses_env_reward else gap
         return self.replace(
             first_intervention=first,
             interventions=count,
@@ -131,6 +136,8 @@ class RewardModelSettings(ScheduleSettings):
 
     reward_model: Literal["auto", "sparse", "linear", "mlp", "transformer"] = "auto"
     """`auto`: `sparse` for observations of up to 128 numbers, else `mlp`."""
+    only_as_needed: bool = True
+    """Beside the env's reward, it counts only as far as the answers differ from that reward."""
     query_selection: Literal["disagreement", "recent", "uniform"] = "disagreement"
     """Recent episodes that the ensemble disagrees on, any recent ones, or any at all."""
     clip_steps: PositiveInt | None = None

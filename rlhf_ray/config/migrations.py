@@ -7,6 +7,11 @@ _FIRST_FALLBACK_EPISODE_STEPS = 2_000
 
 def upgraded_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """Of a config.yaml or a checkpoint."""
+    if "only_as_needed" not in stored:
+        stored = stored | {"only_as_needed": False}
+        if stored.get("feedback") == "reward-model":
+            budget = stored.get("max_queries")
+            stored |= {"bonus": None, "max_queries": 50 if budget is None else budget}
     if "fallback_episode_steps" in stored:
         return stored
     upgraded = stored | {"fallback_episode_steps": _FIRST_FALLBACK_EPISODE_STEPS}

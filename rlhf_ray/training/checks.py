@@ -57,6 +57,7 @@ class Checks:
         self._progress, self._history, self.counters = progress, history, _Counters()
         self._first_look: tuple[Snapshot, Evaluation] | None = None
         self.best: list[tuple[float, Snapshot]] = []  # by mean return, best first
+        self._may_stop = False  # on the check under way
         self.delivered: Snapshot | None = None
 
     @property
@@ -69,8 +70,11 @@ class Checks:
         interval = self._settings.eval_interval
         return self._progress.env_steps // interval > last // interval
 
-    def begin(self, snapshot: Snapshot) -> None:
+    def begin(self, snapshot: Snapshot, may_stop: bool = True) -> None:
         self.settle()
+        self._may_stop = (
+            may_stop and self._settings.stop_when_solved and self._settings.uses_env_reward
+        )
         if not self.is_solved:
             self._history.add_snapshot(snapshot)
             seeds = self._seeds("check", snapshot)[:_FIRST_LOOK_EPISODES]
@@ -90,7 +94,7 @@ class Checks:
         (snapshot, look), self._first_look = self._first_look, None
         settings, counters = self._settings, self.counters
         returns = _returns(look.finish())
-        may_stop = settings.stop_when_solved and settings.uses_env_reward
+        may_stop = self._may_stop
         if may_stop or counters.steps_to_solve is None:
             returns = self._play_on(snapshot, "check", returns, margin=0)
             if self._passes(returns, margin=0):

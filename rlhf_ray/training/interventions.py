@@ -183,7 +183,7 @@ class Interventions:
         self._counters.has_asked_last_queries = True
 
     def own_up_to_unasked_queries(self, is_solved: bool) -> None:
-        if left := self.queries_left:
+        if (left := self.queries_left) and (self._settings.max_queries or not is_solved):
             cause = "the env was solved first" if is_solved else "--steps had no room for them"
             budget = self._settings.query_budget
             logger.warning(f"{left} of the {budget} queries were not asked: {cause}.")

@@ -35,6 +35,7 @@ Phase = Literal["offline", "online", "waiting", "intervening", "finishing", "fin
 LOG_INTERVAL = 1_000  # online steps or offline updates; also about the most that one `run` does
 _RUN_SECONDS = 2.0
 _OFFLINE_CHUNK = 128
+_SETTLING = 1.25
 _SUSPICIOUS_ZERO_STEPS = 20_000
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class _Counters:
     offline_updates_due: int = 0
     return_before_offline: float | None = None
     is_scaled: bool = False
+    last_taught_at: int = 0
 
 
 class Loop:
@@ -129,7 +131,7 @@ class Loop:
 
                 # Now and then check the policy, and take in any answers that have come.
                 if self.checks.is_due():
-                    self.checks.begin(snapshot := self.snapshot())
+                    self.checks.begin(snapshot := self.snapshot(), not self._has_more_to_learn)
                     self.method.observe_policy(snapshot)
                 self.interventions.poll()
                 if progress.online_steps // LOG_INTERVAL > logged:
@@ -203,7 +205,17 @@ class Loop:
             self.counters.is_scaled = True
 
     def _plan_updates_on_answers(self) -> None:
-        self.counters.offline_updates_due += self.config.intervention_updates
+        self.counters.last_taught_at = self.progress.online_steps
+        if self.method.is_teaching:
+            self.counters.offline_updates_due += self.config.intervention_updates
+
+    @property
+    def _has_more_to_learn(self) -> bool:
+        """A wish that the env doesn't pay for outlasts solving it, and its last answer."""
+        if not (self.config.only_as_needed and self.method.figures.rankings_fitted):
+            return False
+        is_asking = self.interventions.next_step < math.inf or self.interventions.open_count > 0
+        return is_asking or self.progress.online_steps < _SETTLING * self.counters.last_taught_at
 
     def _learn_offline(self) -> None:
         counters = self.counters

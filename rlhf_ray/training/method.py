@@ -56,6 +56,11 @@ class FeedbackMethod(ABC):
     def apply(self, queries: Mapping[str, Query], answers: Sequence[Answer], is_new: bool) -> None:
         """Set the learners' rewards from all the answers. `is_new` unless a checkpoint had them."""
 
+    @property
+    def is_teaching(self) -> bool:
+        """Whether the answers change any reward."""
+        return True
+
     def metrics(self) -> dict[str, float]:
         return {}
 

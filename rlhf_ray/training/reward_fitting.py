@@ -28,6 +28,9 @@ from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 
 _ACCURACY_WINDOW = 20  # answers
 _FOLDS = 3
+_LATEST = 3  # answers
+# Shares of pairs that the env's returns don't explain: slips make the first, a wish the second.
+_UNEXPLAINED = (0.1, 0.3)
 _MEMORY_RANKINGS = (9, 60)  # the fewest that can tell, and the most that are used
 _MEMORY_LEAD = 2.0  # standard errors
 _MEMORY_GAIN = 0.05  # in accuracy
@@ -72,15 +75,17 @@ class RewardFitting:
         may_have_changed = revised and is_new
         if len(rankings) <= counters.rankings_fitted and not may_have_changed:
             return False
-        if not rankings:  # "can't tell" has replaced them all
+        weight = self._needed_weight(rankings)
+        if not weight:
             self.model.scale.zero_()
-            counters.rankings_fitted = 0
-            return True
+            had_a_fit, counters.rankings_fitted = counters.rankings_fitted > 0, 0
+            return had_a_fit
         # A sample of what the replay holds.
         usual = self._past.recent + self._past.demonstrations[:25]
         usual += [clip for ranking in rankings[-2:] for clip in ranking.clips]
         # Every answer is scored before the model is fitted to it, bar the first few.
         if not counters.rankings_fitted:
+            counters.held_out = []
             self.model.calibrate(self._steps(self.model, usual))
             self._fit(rankings[: len(rankings) - len(rankings) // 3])
         fitted = revised | {answer.query for answer in ranked[: counters.rankings_fitted]}
@@ -88,7 +93,19 @@ class RewardFitting:
         if len(rankings) > counters.rankings_fitted or may_have_changed:
             self._fit(self._by_trust(rankings, [answer.labeller for answer in ranked]))
         self.model.normalise(self._steps(self.model, usual))
+        self.model.scale.mul_(weight)
         return True
+
+    def _needed_weight(self, rankings: Sequence[Ranking]) -> float:
+        """A model of answers that only repeat the env's reward would be a noisy copy of it."""
+        if not (self._settings.uses_env_reward and self._settings.only_as_needed):
+            return float(bool(rankings))
+        pairs = (pair_accuracy([c.total_reward for c in r.clips], r.ranks) for r in rankings)
+        counts = [PairCount.of_ranking(*each) for each in pairs]
+        # A wish may show only once the task is nearly learned.
+        shares = [PairCount.total(some).share for some in (counts, counts[-_LATEST:])]
+        explained = min((share for share in shares if share is not None), default=1)
+        return float(np.interp(1 - explained, _UNEXPLAINED, (0, 1)))
 
     def would_memory_help(self) -> bool:
         """Whether it predicts left-out answers much better, by cross-validation."""

@@ -64,6 +64,10 @@ class RewardModelMethod(FeedbackMethod):
         fitted, accuracy = self.fitting.counters.rankings_fitted, self.fitting.held_out.share
         return RewardFigures(fitted, accuracy, self._counters.learned_return)
 
+    @property
+    def is_teaching(self) -> bool:
+        return self.figures.rankings_fitted > 0
+
     def findings(self, keys: Sequence[str], answers: Sequence[Answer], is_final: bool) -> Findings:
         trust = self.fitting.trust.by_labeller()
         verdict = judge(

@@ -14,7 +14,7 @@ from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from starlette.middleware.base import RequestResponseEndpoint
 
 # All that Gradio needs to show a page. Its uploads, relays and API calls stay out of reach.
-_NEEDED = re.compile(r"/(gradio_api/info|theme\.css|(assets|static)(/[\w@-][\w@.-]*)+)")
+_NEEDED = re.compile(r"/(config|gradio_api/info|theme\.css|(assets|static)(/[\w@-][\w@.-]*)+)")
 
 _OWN_FILES = {
     "/": Path(__file__).with_name("static") / "index.html",

@@ -1,0 +1,57 @@
+"""Do rankings earn their cost where the env has a reward too? python -m benchmarks.joined [TASK...]
+
+With --development it uses four seeds from 1,000. Every teacher is simulated.
+"""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from benchmarks.tasks import parking_teacher
+from rlhf_ray.episode import Episode
+
+
+class PaidForLanding(gym.Wrapper):
+    """1 for coming to rest between the flags, and nothing else."""
+
+    def step(self, action: Any) -> tuple:
+        observation, reward, terminated, *rest = self.env.step(action)
+        has_landed = terminated and reward == 100 and abs(observation[0]) < 0.2
+        return observation, float(has_landed), terminated, *rest
+
+
+def landing_viewer(clip: Episode) -> float:
+    """How near the pad it ended, how gently and upright it got there, and how soon it landed."""
+    x, y, *_, angle = clip.observations[-1, :5].tolist()
+    speed = float(np.hypot(*clip.observations[max(0, len(clip) - 2), 2:4]))
+    is_at_rest = clip.terminated and speed < 0.05
+    ending = 2 - len(clip) / 1_000 if is_at_rest else -0.5 * clip.terminated
+    return ending - math.hypot(x, y) - speed - abs(angle)
+
+
+def climbing_viewer(clip: Episode) -> float:
+    """How high the car got on the right, and how soon it reached the flag."""
+    return float(clip.observations[:, 0].max() + 1 - len(clip) / 200)
+
+
+def parked_share(clip: Episode) -> float:
+    return parking_teacher(clip) / 500
+
+
+_QUICK = {"offline_probe_episodes": 0, "confirm_solved": False}
+TASKS: dict[str, dict[str, Any]] = {
+    "dense": _QUICK | {"demos": "novice", "teacher": "oracle", "steps": 60_000},
+    "sparse-lander": _QUICK
+    | {
+        "demos": "novice",
+        "wrappers": ["benchmarks.joined:PaidForLanding"],
+        "reward_threshold": 0.8,
+        "teacher": "benchmarks.joined:landing_viewer",
+        "steps": 80_000,
+    },
+    "sparse-car": _QUICK
+    | {"env": "MountainCar-v0", "teacher": "benchmarks.joined:climbing_viewer", "steps": 80_000},
+    "style": {"env": "CartPole-v1", "teacher": "benchmarks.joined:parked_share", "steps": 80_000},
+}
