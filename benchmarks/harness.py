@@ -32,6 +32,7 @@ def code_version() -> str:
     sources = [
         *(ROOT / "rlhf_ray").rglob("*"),
         ROOT / "benchmarks/tasks.py",
+        ROOT / "benchmarks/joined.py",
         *(ROOT / "benchmarks/wishes").glob("[a-z]*.py"),
         ROOT / "examples/hover.py",
     ]

@@ -1,4 +1,6 @@
-"""Do rankings earn their cost where the env has a reward too? python -m benchmarks.joined [TASK...]
+"""Do rankings earn their cost where the env has a reward too?
+
+    python -m benchmarks.joined [TASK...]
 
 With --development it uses four seeds from 1,000. Every teacher is simulated.
 """
@@ -11,6 +13,7 @@ import numpy as np
 
 from benchmarks.tasks import parking_teacher
 from rlhf_ray.episode import Episode
+from rlhf_ray.report.tables import comparison_table, results_table, steps_table, verdict_table
 
 
 class PaidForLanding(gym.Wrapper):
@@ -55,3 +58,27 @@ TASKS: dict[str, dict[str, Any]] = {
     | {"env": "MountainCar-v0", "teacher": "benchmarks.joined:climbing_viewer", "steps": 80_000},
     "style": {"env": "CartPole-v1", "teacher": "benchmarks.joined:parked_share", "steps": 80_000},
 }
+ARMS: dict[str, dict[str, Any]] = {
+    "No feedback": {"feedback": "none"},
+    "The default": {},
+    "Random ranks": {"teacher": "random"},
+    "`--feedback bonus`": {"feedback": "bonus"},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tasks", nargs="*", metavar="|".join(TASKS), default=list(TASKS))
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--development", action="store_true")
+    options = parser.parse_args()
+    seeds = range(1_000, 1_004) if options.development else range(20)
+    for task in options.tasks:
+        methods = run_all({arm: (TASKS[task] | ARMS[arm], seeds) for arm in options.arms})
+        print(f"\n## {task}")
+        for make in (verdict_table, results_table, steps_table, comparison_table):
+            print(f"\n{markdown(make(methods))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -46,12 +46,12 @@ SMALL = {
     "num_env_runners": 0,
     "device": "cpu",
 }
-UNPINNED, SMALL = SMALL, SMALL | {"feedback": "bonus"}
+BONUS = SMALL | {"feedback": "bonus"}
 
 
 def small(**settings):
     """A run that takes about a second."""
-    return Config(**(UNPINNED if "preset" in settings else SMALL) | settings)
+    return Config(**(SMALL if "preset" in settings else BONUS) | settings)
 
 
 def config_file(folder, **settings):

@@ -1,6 +1,7 @@
 # Did the rankings help? Each arm gets the same small grid; benchmarks/four_arms.py then runs each
 # arm's best on fresh seeds.
 settings:
+  feedback: bonus
   demos: novice
   steps: 40_000
   eval_interval: 2_000
@@ -11,6 +12,8 @@ arms:
   same episodes, no ranks: {bonus: 0}
   reward model mixed in:
     feedback: reward-model
+    reward_model: linear
+    only_as_needed: false
     max_queries: 3
     intervention_steps: [1_024, 2_048, 3_072]
 search:

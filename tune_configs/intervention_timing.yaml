@@ -1,5 +1,6 @@
 # When should six rankings be asked for? Sized for roughly an hour on two cores.
 settings:
+  feedback: bonus
   demos: novice
   steps: 30_000
   eval_interval: 2_000

@@ -51,9 +51,9 @@ class ScheduleSettings(FeedbackSettings):
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
     """How many there are. Unset: 8; 18 with no env reward; 3 for a bonus."""
     intervention_gap: PositiveInt | None = None
-    """Online steps to the second. Unset: 512; to fill 85% of the budget; 1,024."""
+    """The first gap. Unset: 512; with no env reward, to fill 85% of the budget; 1,024 for a bonus."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
-    """Each gap is this many times the last. Unset: 1.5; 1.03 with no env reward; 1 for a bonus."""
+    """Each gap over the last. Unset: 1.5; 1.03 with no env reward; 1 for a bonus or a set gap."""
     wait: bool = True
     """Wait for the answers at each intervention."""
     wait_timeout: PositiveFloat | None = None
@@ -87,7 +87,7 @@ class ScheduleSettings(FeedbackSettings):
             count, growth = (8, 1.5) if self.uses_env_reward else (18, 1.03)
         first = first if self.first_intervention is None else self.first_intervention
         count = count if self.interventions is None else self.interventions
-        growth = self.intervention_gap_growth or growth
+        growth = self.intervention_gap_growth or (1.0 if self.intervention_gap else growth)
         if learns_reward:
             gaps = sum(growth**i for i in range(count - 1)) or 1
             gap = max(1, round((0.85 * self.steps - first) / gaps))

@@ -32,3 +32,10 @@ def weight_in_reward_scale(stored: dict[str, Any]) -> float:
 def upgraded_progress(stored: dict[str, Any]) -> dict[str, Any]:
     """Of a checkpoint."""
     return {"unscheduled_made": int(stored["has_asked_last_queries"])} | stored
+
+
+def search_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """For the rest of a search's runs, from the config.yaml of its folder."""
+    if "only_as_needed" in stored:
+        return {}
+    return {"feedback": "bonus", "only_as_needed": False}

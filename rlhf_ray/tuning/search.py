@@ -14,6 +14,7 @@ from rlhf_ray.cluster.hardware import cpu_count
 from rlhf_ray.cluster.start import Preload, lasting_path, ray_session
 from rlhf_ray.config.config import Config, PageOptions
 from rlhf_ray.config.files import format_settings, read_settings
+from rlhf_ray.config.migrations import search_defaults
 from rlhf_ray.dqn.policy import load_policy
 from rlhf_ray.envs.demonstrators import DEMONSTRATORS
 from rlhf_ray.episode import Episode
@@ -40,12 +41,16 @@ def tune(
 ) -> Run:
     """Run the search in `file`, or go on with it. `changes` are keys of the file, or settings."""
     spec, page = _read_spec(Path(file), changes or {}), page or PageOptions()
+    folder = lasting_path(Path(out or Path("runs", Path(file).stem))).absolute()
+    if storage and not folder.exists() and Mirror(storage).files():
+        Mirror(storage).fetch(folder, with_checkpoints=False)
+    if (folder / SEARCH_RESULTS).exists():
+        spec = spec.replace(defaults=search_defaults(read_settings(folder / "config.yaml")))
     configs = spec.check()
     demonstrations, has_images = _try_out(spec, configs, page, address)
     # Many small networks sharing a GPU mostly wait for their turn on it.
     device = "auto" if has_images else "cpu"
     configs = [on_device(config, device) for config in configs]
-    folder = lasting_path(Path(out or Path("runs", Path(file).stem))).absolute()
     cpus = max(cpu_count(), 1 + max(config.num_env_runners or 0 for config in configs))
     # Trials have a runtime env of their own, so they can't use workers that were started early.
     preload = Preload("rlhf_ray.tuning.trials", workers=0)
@@ -60,7 +65,7 @@ def tune(
                 "The cluster's nodes share no disk: "
                 "give the search a --storage URI that all can reach."
             )
-        search = _open_folder(folder, spec, configs[0], storage)
+        search = _open_folder(folder, spec, configs[0])
         stack.enter_context(search.lock())
         results = SearchResults(folder, spec)
         results.save()
@@ -128,9 +133,11 @@ def _try_out(
     return loaded, has_images
 
 
-def _open_folder(folder: Path, spec: Spec, config: Config, storage: str | None) -> Run:
-    if storage and not folder.exists() and Mirror(storage).files():
-        Mirror(storage).fetch(folder, with_checkpoints=False)
+def _open_folder(
+    folder: Path,
+    spec: Spec,
+    config: Config,
+) -> Run:
     if not (folder / SEARCH_RESULTS).exists():
         return Run.create(config, folder)
     if read_search(folder)["spec"] != spec.model_dump(mode="json"):

@@ -99,6 +99,8 @@ class Spec(Settings):
     asha: bool = False
     hold_equal: HeldEqual = HeldEqual()
     confirm_seeds: NonNegativeInt = 10
+    # Of the release that began the search. It is no part of what the file states.
+    defaults: dict[str, JsonValue] = Field({}, exclude=True)
 
     @property
     def axes(self) -> dict[str, Axis]:
@@ -170,6 +172,8 @@ class Spec(Settings):
         searched = dict(candidate.settings)
         arm = self.arms.get(searched.pop(ARM, ""), {})
         values: dict[str, Any] = {"teacher": "oracle"} | self.settings | arm | searched
+        from_preset = Config(preset=values.get("preset")).given.keys()
+        values = {k: v for k, v in self.defaults.items() if k not in from_preset} | values
         if self.objective != "steps_to_solve":
             values["stop_when_solved"] = False
         if self.hold_equal.queries is not None:

@@ -129,6 +129,8 @@ def train_in(
     if folder.exists() and not (folder / "config.yaml").exists():  # killed as it was being made
         shutil.rmtree(folder)
     run = Run.open(folder) if folder.exists() else Run.create(config, folder)
+    if run.checkpoints():  # defaults may have changed since it began
+        config = run.config
     with closing(Env(config)) as env:
         start = Start(config, env.facts, demonstrations or load_demonstrations(config, env))
     with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, storage):

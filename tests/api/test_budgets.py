@@ -25,12 +25,16 @@ def clip_lengths(run):
         # The first episodes are played for ranking, and take the last interventions' steps.
         ({"preset": "preferences", "max_queries": 40, "max_episode_steps": 100}, 100),
         ({"preset": "preferences", "max_queries": 200, "max_episode_steps": 100}, 100),
-        ({"max_queries": 14, "max_episode_steps": 20}, 20),
-        ({"max_queries": 4, "max_episode_steps": 20, "intervention_steps": [9, 9_000]}, 20),
+        ({"feedback": "bonus", "max_queries": 14, "max_episode_steps": 20}, 20),
+        ({"feedback": "bonus", "max_queries": 4, "intervention_steps": [9, 9_000]}, 20),
     ],
 )
 def test_every_query_is_asked_of_whole_episodes(tmp_path, settings, length):
-    given = UNSCHEDULED | {"steps": 3_000, "env_kwargs": {"fault": "never ends"}} | settings
+    given = (
+        UNSCHEDULED
+        | {"steps": 3_000, "max_episode_steps": 20, "env_kwargs": {"fault": "never ends"}}
+        | settings
+    )
     run = rlhf_ray.train(Config(**given, first_intervention=256, out=tmp_path))
     assert run.summary["queries_answered"] == settings["max_queries"]
     assert (clip_lengths(run), run.summary["env_steps"]) == ({length}, 3_000)
@@ -87,7 +91,9 @@ def test_what_resume_cannot_do_is_refused_and_changes_nothing(tmp_path, changes,
 def test_queries_that_are_left_out_are_announced(tmp_path, capsys, caplog):
     rlhf_ray.train(small(intervention_steps=[256, 9_000], steps=600, out=tmp_path / "short"))
     assert "Only 1 of the 2 interventions fall within 600 steps" in capsys.readouterr().err
-    solved = small(reward_threshold=0, intervention_steps=[256, 40_000], steps=50_000)
+    solved = small(
+        reward_threshold=0, intervention_steps=[256, 40_000], steps=50_000, max_queries=2
+    )
     for config, cause in ((small(steps=60, intervention_steps=[50]), "--steps"), (solved, "the")):
         with algorithm_for(config) as algorithm:
             train_until(algorithm)

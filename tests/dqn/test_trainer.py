@@ -1,13 +1,16 @@
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 from rlhf_ray import UserError
 from rlhf_ray.data.steps import Segment
-from rlhf_ray.dqn.network import Architecture, QNetwork
+from rlhf_ray.dqn.network import Architecture, QNetwork, seeded
 from rlhf_ray.dqn.scaling import fit_scaling
+from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.training.learner import Learner
 from tests.dqn.support import trainer_for
 from tests.support import column, episode, small
 
@@ -101,3 +104,19 @@ def test_scaling_makes_units_irrelevant():
     assert huge["center"] == pytest.approx(plain["center"] * 1e4, rel=1e-3)
     assert huge["spread"] == pytest.approx(plain["spread"] * 1e4, rel=1e-3)
     assert huge["reward_scale"] == pytest.approx(plain["reward_scale"] / 1e4, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("width", "decay", "is_dropped"), [(40, 1, True), (40, 0, False), (8, 1, False)]
+)
+def test_input_decay_drops_the_irrelevant_among_many_numbers(width, decay, is_dropped):
+    states = np.random.default_rng(0).normal(size=(2_001, width))
+    config = small(input_decay=decay, gamma=0, n_step=1, offline_loss="td", learning_rate=3e-3)
+    spaces = Spaces(gym.spaces.Box(-9, 9, (width,)), gym.spaces.Discrete(2))
+    with seeded(0):
+        learner = Learner(config, spaces, QNetwork(Architecture.of(config, spaces)))
+    learner.add_demonstrations([Segment.of(episode(states, states[:-1, 0]), 1)])
+    learner.set_scaling(learner.fit_scaling())
+    learner.learn(600, True, 0)
+    sizes = learner.trainer.network.hidden[0].weight.norm(dim=0)
+    assert (sizes[1:].median() < 0.02 * sizes[0]) == is_dropped

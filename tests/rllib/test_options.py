@@ -9,7 +9,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rlhf_ray import RLHFDQN, Config, RLHFDQNConfig, UserError
-from tests.support import SMALL, algorithm_for, small, train_until
+from tests.support import BONUS, algorithm_for, small, train_until
 from tests.toy_envs import Line
 
 
@@ -150,7 +150,7 @@ def test_tune_searches_a_config_and_a_dict(ray_cluster, tmp_path):
     with pytest.raises(UserError, match=r"was given from Python.*env="):
         RLHFDQN.from_checkpoint(results[0].checkpoint)
 
-    [result] = fit(SMALL | {"steps": tune.choice([700]), "hidden_sizes": [tune.randint(5, 6)]})
+    [result] = fit(BONUS | {"steps": tune.choice([700]), "hidden_sizes": [tune.randint(5, 6)]})
     algorithm = RLHFDQN.from_checkpoint(result.checkpoint)
     algorithm.stop()
     assert (algorithm.loop.progress.env_steps, algorithm.settings.hidden_sizes) == (700, (5,))

@@ -155,6 +155,7 @@ def test_the_env_reward_weight_sets_the_env_s_share_of_what_is_learned_from(feed
     for weight in (1, 0.001, 100):
         # With no update before it, the first query is the same at every weight.
         config = small(feedback=feedback, env_reward_weight=weight, max_queries=2)
+        config = config.replace(only_as_needed=False)
         config = config.replace(intervention_steps=[0], pretrain_updates=0, demos="given")
         loop = loop_for(config, demonstrations=demonstrations())
         run_until(loop, lambda loop: loop.interventions.queries_answered)

@@ -54,7 +54,13 @@ def test_a_task_with_no_reward_is_learned_from_rankings_at_no_extra_steps(settin
 
 def test_the_whole_replay_holds_the_newest_model_s_rewards():
     loop = loop_for(
-        preferences(steps=1_200, max_queries=2, env_reward_weight=0.5, pays="closeness")
+        preferences(
+            steps=1_200,
+            max_queries=2,
+            env_reward_weight=0.5,
+            pays="closeness",
+            only_as_needed=False,
+        )
     )
     run_until(loop)
     learner, model = loop.learners.learner, loop.method.model
@@ -100,11 +106,11 @@ def test_at_weight_zero_scrambled_rewards_give_the_same_weights(settings):
 
 
 class NotedWalk(Walk):
-    first_goals = {}
+    goals = {}
 
     def reset(self, *, seed=None, options=None):
         result = super().reset(seed=seed)
-        self.first_goals.setdefault(seed, self.goal)
+        self.goals.setdefault(seed, []).append(self.goal)
         return result
 
 
@@ -121,7 +127,7 @@ def test_each_video_is_of_the_stored_episode(chance, pays, steps_played_for_rank
         steps=1_200,
         max_queries=5,
     )
-    NotedWalk.first_goals.clear()
+    NotedWalk.goals.clear()
     teacher = SimulatedTeacher(config, store := Store(None), 20)
     teacher.watches_videos, teacher.ask = True, store.add_query
     loop = loop_for(config, teacher=teacher)
@@ -130,7 +136,9 @@ def test_each_video_is_of_the_stored_episode(chance, pays, steps_played_for_rank
     for query in store.queries():
         for position, clip in enumerate(query.clips):
             frames = np.array(frames_of(store.video(query.key, position)))
-            assert frames[0, 10, 10::20, 1].argmin() == NotedWalk.first_goals[clip.seed]
+            # The blind test plays each seed a second time, for its last two clips.
+            play = query.key == store.keys()[-1] and position >= 3
+            assert frames[0, 10, 10::20, 1].argmin() == NotedWalk.goals[clip.seed][play]
             assert (frames[:, 30, 10::20, 0].argmin(axis=1) == clip.observations[:, 0]).all()
 
 
@@ -185,3 +193,30 @@ def test_a_long_stretch_of_zeros_is_pointed_out(caplog, pays, warnings):
     loop = loop_for(small(env_kwargs={"pays": pays}))
     run_until(loop)
     assert caplog.text.count("--preset preferences") == warnings
+
+
+def joined(teacher, **settings):
+    given = {"feedback": "reward-model", "teacher": teacher, "max_queries": 6, "steps": 3_000}
+    return run_until(loop_for(small(**given | settings)))
+
+
+def test_answers_that_repeat_the_env_s_reward_change_nothing():
+    taught, alone = joined("oracle"), joined("oracle", feedback="none", max_queries=None)
+    assert taught.interventions.queries_answered == 6
+    assert taught.counters.updates == alone.counters.updates
+    for loop, is_changed in ((taught, False), (joined("oracle", only_as_needed=False), True)):
+        assert column(loop.learners.learner.replay.online, "feedback_rewards").any() == is_changed
+
+
+def test_answers_that_say_more_than_the_env_s_reward_teach_before_the_run_may_stop():
+    loop = joined(
+        "tests.toy_envs:prefers_the_target",
+        env_kwargs={"pays": "zero"},
+        reward_threshold=0,  # so every policy has solved it
+        intervention_steps=[256, 512, 1_024, 2_560],
+        max_queries=12,
+        steps=50_000,
+    )
+    assert loop.interventions.queries_answered == 12
+    assert 1.25 * 2_560 <= loop.checks.delivered.env_steps < 5_000
+    assert true_return(loop.policy()) > TAUGHT_RETURN

@@ -10,13 +10,13 @@ from rlhf_ray.config.files import read_settings
 from rlhf_ray.feedback.query import Answer
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.page import read_search
-from tests.support import SMALL, cli, is_alive, running, wait_for
+from tests.support import BONUS, cli, is_alive, running, wait_for
 from tests.toy_envs import Line
 
 
 def spec_file(folder, settings=None, **spec):
     base = (
-        SMALL | {"steps": 800, "eval_interval": 400, "offline_probe_episodes": 0} | (settings or {})
+        BONUS | {"steps": 800, "eval_interval": 400, "offline_probe_episodes": 0} | (settings or {})
     )
     base = {name: value for name, value in base.items() if name not in spec["search"]}
     (folder / "search.yaml").write_text(

@@ -2,6 +2,7 @@ import pytest
 
 from rlhf_ray import UserError
 from rlhf_ray.config.files import read_settings
+from rlhf_ray.config.migrations import search_defaults
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.tuning.spec import Candidate, Spec
 from tests.support import ROOT
@@ -84,3 +85,12 @@ def test_other_objectives_spend_the_whole_budget():
 def test_a_bad_search_is_refused_before_it_starts(spec, message):
     with pytest.raises(UserError, match=message):
         Spec(**spec).check()
+
+
+def test_a_search_from_the_first_release_goes_on_with_the_bonus():
+    stored = read_settings(ROOT / "tests/stored/v1-bonus/config.yaml")
+    arms = {"plain": {}, "alone": {"preset": "preferences"}}
+    new, old = Spec(arms=arms), Spec(arms=arms, defaults=search_defaults(stored))
+    assert [config.feedback for config in new.check()[:2]] == ["reward-model"] * 2
+    assert [config.feedback for config in old.check()[:2]] == ["bonus", "reward-model"]
+    assert old.model_dump() == new.model_dump()
