@@ -5,12 +5,14 @@
 With --development it uses four seeds from 1,000. Every teacher is simulated.
 """
 
+import argparse
 import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from benchmarks.harness import markdown, run_all
 from benchmarks.tasks import parking_teacher
 from rlhf_ray.episode import Episode
 from rlhf_ray.report.tables import comparison_table, results_table, steps_table, verdict_table

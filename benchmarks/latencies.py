@@ -22,6 +22,7 @@ def clip_seconds() -> list[float]:
         env="benchmarks.tasks:endless_lander",
         max_episode_steps=CLIP_STEPS,
         teacher="oracle",
+        feedback="bonus",
         intervention_steps=[512, 1_024, 1_536],
     )
     store = Store(None)

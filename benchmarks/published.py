@@ -12,6 +12,7 @@ RANKED = SCALED | {"preset": "budrys-ranked", "demos": "novice"}
 OURS = {
     "demos": "novice",
     "teacher": "oracle",
+    "feedback": "bonus",
     "steps": 60_000,
     "stop_when_solved": False,
     "offline_probe_episodes": 10,

@@ -130,6 +130,8 @@ def _print_result(run: "Run") -> None:
         print(score + ("" if threshold is None else f"; the env counts {threshold:g} as solved"))
     if verdict:
         print(*verdict, sep="\n        ")
+    elif run.config.feedback == "reward-model" and summary["queries_answered"]:
+        print("Taught: nothing, as the answers added nothing to the env's own reward.")
     if not run.config.uses_env_reward and (summary["score"] or summary["score_standard_error"]):
         print(f"{score}, by the env's own reward, which it didn't learn from")
     print(f"Policy: {run.policy_path}")

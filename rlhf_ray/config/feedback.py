@@ -51,7 +51,7 @@ class ScheduleSettings(FeedbackSettings):
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
     """How many there are. Unset: 8; 18 with no env reward; 3 for a bonus."""
     intervention_gap: PositiveInt | None = None
-    """The first gap. Unset: 512; with no env reward, to fill 85% of the budget; 1,024 for a bonus."""
+    """The first gap. Unset: 512; with no env reward, to fill 85% of steps; 1,024 for a bonus."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
     """Each gap over the last. Unset: 1.5; 1.03 with no env reward; 1 for a bonus or a set gap."""
     wait: bool = True

@@ -24,7 +24,9 @@ def test_the_owner_sees_the_curve_and_the_team_as_they_change(serve, browser):
     page = open_link(browser, site.owner_link, viewport={"width": 360, "height": 680})
 
     rows = page.locator("#labellers tr")
-    expect(rows.nth(0).locator("> *")).to_have_text([name, "2", "7.0 s", "67%", "14.0 s", "1"])
+    expect(rows.nth(0).locator("> *")).to_have_text(
+        [name, "2", "7.0 s", "67%", "\N{EN DASH}", "14.0 s", "1"]
+    )
     expect(rows.nth(2).locator("th")).to_have_text("labeller-3")
     expect(page.locator("polyline")).to_have_count(1)
     expect(page.locator("#reward")).to_be_hidden()
@@ -41,3 +43,16 @@ def test_the_owner_sees_the_curve_and_the_team_as_they_change(serve, browser):
     expect(page.locator("#state")).to_have_text("Waiting for answers")
     expect(page.locator("#policy-caption")).to_contain_text("0000000005.safetensors")
     assert page.locator("#app").evaluate("app => app.scrollWidth") == 360
+
+
+def test_the_owner_sees_the_verdict_and_each_labeller_s_trust(serve, browser):
+    site = serve(preset="preferences")
+    site.store.add_answer(Answer("secret-key-0", "constructor", (1, 2, 3)))
+    figures = {"env_steps": 9, "queries_answered": 1, "rankings_fitted": 1, "teacher_score": None}
+    verdict = {"taught": False, "predicts_answers": False, "preferred_to_earlier": 0.25}
+    more = {"held_out_accuracy": 0.5, "memory_would_help": False, "trust": {"constructor": 0.2}}
+    site.run.save_summary(figures | verdict | more)
+    page = open_link(browser, site.owner_link)
+    expect(page.locator("#verdict h2")).to_have_text("Taught: no.")
+    expect(page.locator("#verdict")).to_contain_text("earlier ones in 25% of pairs")
+    expect(page.locator("#labellers td").nth(3)).to_have_text("20%")
