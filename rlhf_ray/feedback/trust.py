@@ -7,38 +7,44 @@ from scipy.special import expit
 
 from rlhf_ray.feedback.verdict import PairCount
 
-_PRIOR_LOG_ODDS = 1.5
-_LEAST_CAREFUL_ACCURACY = 0.7
-_TURNS = 3
+_PRIOR_LOG_ODDS = 1.0
+_GROUPS = 3
 
 
 @dataclass
 class Trust:
-    """A labeller's answers are scored by a model that was fitted to other people's."""
+    """The team is in three groups, and a model of each group's answers predicts the others'.
 
-    # By labeller: all their pairs, when it was last their turn.
-    predicted: dict[str, list[float]] = field(default_factory=dict)
+    A labeller is judged by the model that does best, so a careless group counts against nobody.
+    """
+
+    # By labeller, then by the number of the group that predicted them.
+    predicted: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     turns_taken: int = 0
 
-    def next_to_check(self, labellers: Iterable[str]) -> set[str]:
-        """A third of the team at each fit, so that a fit costs the same for any size of team."""
+    def next_group(self, labellers: Iterable[str]) -> set[str]:
+        """One at each fit, so that a fit costs the same for any size of team."""
         team = sorted(set(labellers))
-        if len(team) < 2:
+        if len(team) < _GROUPS:  # of two who disagree, either may be the careless one
             return set()
         self.turns_taken += 1
-        turns = min(_TURNS, len(team))
-        return set(team[self.turns_taken % turns :: turns])
+        return set(team[self.turns_taken % _GROUPS :: _GROUPS])
 
     def note(self, labeller: str, counts: Iterable[PairCount]) -> None:
-        self.predicted[labeller] = list(PairCount.total(counts))
+        """How that group's model did on someone else's answers."""
+        by_group = self.predicted.setdefault(labeller, {})
+        by_group[str(self.turns_taken % _GROUPS)] = list(PairCount.total(counts))
 
     def by_labeller(self) -> dict[str, float]:
         """From 0 to 1, where the most trusted has 1: a poor model must not silence everyone."""
-        counts = {name: PairCount(*count) for name, count in self.predicted.items()}
+        best = {
+            name: max((PairCount(*count) for count in by_group.values()), key=PairCount.lead)
+            for name, by_group in self.predicted.items()
+        }
         chances = {}
-        for name, own in counts.items():
-            others = PairCount.total(count for other, count in counts.items() if other != name)
-            careful = max(_LEAST_CAREFUL_ACCURACY, others.share or 0)
+        for name, own in best.items():
+            others = PairCount.total(count for other, count in best.items() if other != name)
+            careful = max(0.5, others.share or 0)
             log_odds = _PRIOR_LOG_ODDS + (own.lead() ** 2 - own.lead(careful) ** 2) / 2
             chances[name] = max(float(expit(log_odds)), 1e-6)
         return {name: chance / max(chances.values()) for name, chance in chances.items()}

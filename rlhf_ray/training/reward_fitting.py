@@ -131,16 +131,14 @@ class RewardFitting:
 
     def _by_trust(self, rankings: list[Ranking], labellers: list[str]) -> list[Ranking]:
         given = list(zip(rankings, labellers, strict=True))
-        if checked := self.trust.next_to_check(labellers):
-            trust = self.trust.by_labeller()
-            others = [r._replace(weight=trust.get(by, 1.0)) for r, by in given if by not in checked]
-            model = copy.deepcopy(self.model)
-            own = [(ranking, by) for ranking, by in given if by in checked]
-            counts = self._predicted(model, others, [ranking for ranking, _ in own])
-            for name in checked:
-                self.trust.note(
-                    name, (c for c, (_, by) in zip(counts, own, strict=True) if by == name)
-                )
+        if group := self.trust.next_group(labellers):
+            own = [ranking for ranking, by in given if by in group]
+            others, names = zip(*((r, by) for r, by in given if by not in group), strict=True)
+            counts = list(
+                zip(self._predicted(copy.deepcopy(self.model), own, others), names, strict=True)
+            )
+            for name in set(names):
+                self.trust.note(name, (count for count, by in counts if by == name))
         trust = self.trust.by_labeller()
         return [ranking._replace(weight=trust.get(by, 1.0)) for ranking, by in given]
 

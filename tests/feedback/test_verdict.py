@@ -56,9 +56,12 @@ def test_trust_goes_by_how_well_other_people_s_answers_predict_one_s_own():
     for name, right in (("careful", 9), ("fair", 8), ("careless", 5)):
         trust.note(name, [PairCount.of_ranking(right, 10)] * 6)
     trust.note("new", [PairCount.of_ranking(6, 10)])
+    trust.next_group("abc")
+    for name in ("careful", "fair"):  # the careless one's model predicts nobody
+        trust.note(name, [PairCount.of_ranking(4, 10)] * 6)
     shares = trust.by_labeller()
-    assert min(shares["careful"], shares["fair"]) > 0.95 > shares["new"] > 0.5
+    assert min(shares["careful"], shares["fair"]) > 0.9 > shares["new"] > 0.4
     assert shares["careless"] < 0.05
     team = [str(number) for number in range(7)]
-    assert sorted(name for _ in range(3) for name in trust.next_to_check(team)) == team
-    assert trust.next_to_check(["alone"] * 3) == set()
+    assert sorted(name for _ in range(3) for name in trust.next_group(team)) == team
+    assert trust.next_group(["one", "two"] * 3) == set()
