@@ -49,11 +49,11 @@ class ScheduleSettings(FeedbackSettings):
     first_intervention: NonNegativeInt | None = None
     """The online step of the first. Unset: 1,024, or 0 for a reward model with demonstrations."""
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
-    """How many there are. Unset: 8; 18 with no env reward; 3 for a bonus."""
+    """How many there are. Unset: 8; up to 18 with no env reward; 3 for a bonus."""
     intervention_gap: PositiveInt | None = None
     """The first gap. Unset: 512; with no env reward, to fill 85% of steps; 1,024 for a bonus."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
-    """Each gap over the last. Unset: 1.5; 1.03 with no env reward; 1 for a bonus or a set gap."""
+    """Each gap over the last. Unset: 1.5; less with no env reward; 1 for a bonus or a set gap."""
     wait: bool = True
     """Wait for the answers at each intervention."""
     wait_timeout: PositiveFloat | None = None
@@ -80,17 +80,22 @@ class ScheduleSettings(FeedbackSettings):
         learns_reward, gap = self.feedback == "reward-model", 1_024
         if self.max_queries and self.steps <= 3 * gap:  # or some would never be asked
             gap = max(1, self.steps // 4)
-        first, count, growth = gap, 3, 1.0
+        first, count, growth, span = gap, 3, 1.0, 0.85
         if learns_reward:
             first = 0 if self.demos else min(gap, self.steps // 4)
             # Beside the env's reward, answers are worth most early, before it has been found.
             count, growth = (8, 1.5) if self.uses_env_reward else (18, 1.03)
+            teaching = self.query_budget - self.last_query_count()
+            if not self.uses_env_reward and self.interventions is None and 0 < teaching < count:
+                # Or all would be spent before the policy shows what it makes of them.
+                count, span = teaching, span * (1 - 1 / teaching)
+                growth = 3 ** (1 / max(2, count - 2))
         first = first if self.first_intervention is None else self.first_intervention
         count = count if self.interventions is None else self.interventions
         growth = self.intervention_gap_growth or (1.0 if self.intervention_gap else growth)
         if learns_reward:
             gaps = sum(growth**i for i in range(count - 1)) or 1
-            gap = max(1, round((0.85 * self.steps - first) / gaps))
+            gap = max(1, round((span * self.steps - first) / gaps))
             gap = min(gap, 512) if self.uses_env_reward else gap
         return self.replace(
             first_intervention=first,
