@@ -1,5 +1,7 @@
 """A Bayesian reward model that explains rankings with a few terms from a large vocabulary."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,22 +12,25 @@ from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.rewards.model import RewardModel
 from rlhf_ray.rewards.rankings import Rankings
 from rlhf_ray.rewards.sparse.sampler import TermSampler
-from rlhf_ray.rewards.sparse.search import CHUNK_VALUES, FAMILY_SHARES, TermSearch
-from rlhf_ray.rewards.sparse.terms import (
-    FACTORS_PER_TERM,
-    Timing,
-    Vocabulary,
-    columns,
-)
+from rlhf_ray.rewards.sparse.search import CHUNK_VALUES, TermSearch
+from rlhf_ray.rewards.sparse.terms import FACTORS_PER_TERM, Timing, Vocabulary
 
 _MEMBERS = 32
 _KEPT_TERMS = 192
 _SEARCH_SWEEPS = 3
-# Rounds of search, final sweeps, and glimpses: the steps of each clip by which signals are scaled
-# and shortlisted. Many rankings leave less doubt, and so need less of each.
-_EFFORT, _LESS_EFFORT, _MANY_RANKINGS = (4, 16, 12), (3, 8, 4), 50
 _OPTIMISM = 1.0  # in standard deviations
 _OPTIMISM_SPAN = 0.75  # of the query budget: later answers are about the policy's best guess
+
+
+class _Effort(NamedTuple):
+    rounds: int  # of search
+    parents: int  # terms in use that each round builds on
+    sweeps: int  # once the search is over
+    glimpses: int  # the steps of each clip by which signals are scaled and shortlisted
+
+
+# Many rankings leave less doubt, and so need less.
+_EFFORT, _LESS_EFFORT, _MANY_RANKINGS = _Effort(4, 12, 16, 12), _Effort(3, 8, 8, 4), 50
 
 
 class SparseRewardModel(RewardModel):
@@ -33,40 +38,48 @@ class SparseRewardModel(RewardModel):
 
     terms: Tensor  # a timing and some factors
     members: Tensor
-    usual_scores: Tensor  # each member's mean over the ranked steps
+    usual_rates: Tensor  # each member's mean over the ranked steps
     usual_doubt: Tensor
     optimism: Tensor
 
     def __init__(self, settings: RewardModelSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.vocabulary = Vocabulary(spaces.shape[0], spaces.action_count)
+        self.vocabulary = Vocabulary(spaces)
         # The first is the constant, which takes up the others' means.
         self.register_buffer("terms", torch.zeros(_KEPT_TERMS, 1 + FACTORS_PER_TERM).long())
         self.register_buffer("members", torch.zeros(_MEMBERS, _KEPT_TERMS))
-        self.register_buffer("usual_scores", torch.zeros(_MEMBERS, 1))
+        self.register_buffer("usual_rates", torch.zeros(_MEMBERS, 1))
         self.register_buffer("usual_doubt", torch.zeros(()))
         self.register_buffer("optimism", torch.zeros(()))
 
     def step_scores(self, clips: Steps) -> Tensor:
+        return self._scores_and_rates(clips)[0]
+
+    def _scores_and_rates(self, clips: Steps) -> tuple[Tensor, Tensor]:
+        """Rates are the part of the scores that is paid for time, and not for events."""
         chunks = clips.positions.split(CHUNK_VALUES // _KEPT_TERMS)
-        return torch.cat([self._scores(self._gather(clips, part)) for part in chunks], dim=1)
+        scores, rates = zip(*(self._scores(self._gather(clips, p)) for p in chunks), strict=True)
+        return torch.cat(scores, dim=1), torch.cat(rates, dim=1)
 
     @torch.no_grad()
     def normalise(self, clips: Steps) -> None:
         super().normalise(clips)
-        scores = self.step_scores(clips)
-        self.usual_scores.copy_(scores.mean(1, keepdim=True))
-        self.usual_doubt.copy_(self._doubts(scores).mean())
+        rates = self._scores_and_rates(clips)[1]
+        self.usual_rates.copy_(rates.mean(1, keepdim=True))
+        self.usual_doubt.copy_(self._doubts(rates).mean())
 
-    def _doubts(self, scores: Tensor) -> Tensor:
-        """How far the members differ on each step, once their constants are set aside."""
-        return (scores - self.usual_scores).std(0, correction=0)
+    def _doubts(self, rates: Tensor) -> Tensor:
+        """How far the members differ on each step, once their constants are set aside.
+
+        Doubt about endings is left out: a bonus for it would pay the agent to end its episodes.
+        """
+        return (rates - self.usual_rates).std(0, correction=0)
 
     @torch.no_grad()
     def rewards(self, clips: Steps, online_steps: int) -> Tensor:
         """Early on, doubtful steps get the benefit of it, so that clips come to show them."""
-        scores = self.step_scores(clips)
-        bonus = self.optimism * (self._doubts(scores) - self.usual_doubt)
+        scores, rates = self._scores_and_rates(clips)
+        bonus = self.optimism * (self._doubts(rates) - self.usual_doubt)
         return (scores.mean(0) + bonus) * self.scale + self.rune_bonus(
             scores * self.scale, online_steps
         )
@@ -75,31 +88,32 @@ class SparseRewardModel(RewardModel):
         steps = clips.at(positions)
         return steps._replace(actions=self.one_hot(steps))
 
-    def _scores(self, steps: Transitions) -> Tensor:
+    def _scores(self, steps: Transitions) -> tuple[Tensor, Tensor]:
         timings, factors = self.terms[:, 0], self.terms[:, 1:]
         time, progress, ending = (self.members * (timings == timing) for timing in Timing)
-        before = self.vocabulary.products(columns(steps, after=False), factors)
+        before = self.vocabulary.products(self.vocabulary.columns(steps, after=False), factors)
         events = timings != Timing.TIME
-        after = self.vocabulary.products(columns(steps, after=True), factors[events])
-        return (
-            (time - progress) @ before
-            + progress[:, events] @ after
-            + ending[:, events] @ after * steps.terminal.T
+        after = self.vocabulary.products(
+            self.vocabulary.columns(steps, after=True), factors[events]
         )
+        rates = time @ before
+        rises = progress[:, events] @ (after - before[events])
+        return rates + rises + ending[:, events] @ after * steps.terminal.T, rates
 
     def fit(self, rankings: Rankings, rng: np.random.Generator) -> None:
         clips = rankings.clips
         spent = len(rankings.ranks) / (_OPTIMISM_SPAN * max(1, self.settings.query_budget))
         # It would spoil a pretrained policy, and demonstrations already show what can be done.
         self.optimism.fill_(0 if self.settings.demos else _OPTIMISM * max(0.0, 1 - spent**2))
-        rounds, sweeps, glimpses = _LESS_EFFORT if len(rankings.ranks) > _MANY_RANKINGS else _EFFORT
+        effort = _LESS_EFFORT if len(rankings.ranks) > _MANY_RANKINGS else _EFFORT
         steps = self._gather(clips, clips.positions)
-        search = TermSearch(self.vocabulary, steps, clips.lengths, glimpses)
-        sampler = TermSampler(rankings, self.settings.label_noise, FAMILY_SHARES, rng)
-        for _ in range(rounds):
-            sampler.consider(search.candidates(sampler, rng))
-            sampler.run(_SEARCH_SWEEPS)
-        mean, draws = sampler.run(sweeps)
+        search = TermSearch(self.vocabulary, steps, clips.lengths, effort.glimpses)
+        sampler = TermSampler(rankings, search.family_shares, rng)
+        for _ in range(effort.rounds):
+            sampler.consider(search.candidates(sampler, effort.parents, rng))
+            # With no noise yet, or a surprise would be written off before its cause was found.
+            sampler.run(_SEARCH_SWEEPS, noise=0)
+        mean, draws = sampler.run(effort.sweeps, self.settings.label_noise)
         found = sampler.candidates
         kept = np.argsort(-np.abs(mean) * found.sums.std(1), kind="stable")[: _KEPT_TERMS - 1]
         draws = draws[np.linspace(0, len(draws) - 1, _MEMBERS).astype(int)][:, kept]

@@ -1,6 +1,5 @@
 """Which few terms explain the rankings? Collapsed Gibbs sampling, with a Laplace approximation."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ _FAMILY_WEIGHT = 4.0  # the families' prior shares count as this many terms in u
 _ADDED_PER_ROUND = 500
 _SWAP_ALLOWANCE = 5.0  # about the log prior that dropping a term gives back
 _NEWTON_STEPS = 2
+_WOBBLES, _MOST_WOBBLED = 6, 50  # pairs of draws; and rankings, beyond which the mode will do
+_LONGEST_PULL = 6.0  # in log odds, of one ranking on its scores
 
 
 class Candidates(NamedTuple):
@@ -41,12 +42,10 @@ class TermSampler:
 
     candidates: Candidates
 
-    def __init__(
-        self, rankings: Rankings, noise: float, shares: Sequence[float], rng: np.random.Generator
-    ) -> None:
+    def __init__(self, rankings: Rankings, shares: np.ndarray, rng: np.random.Generator) -> None:
         self._clips, self._ranks = rankings.clip_numbers.cpu().numpy(), rankings.ranks.cpu()
         self._weights = rankings.weights.cpu().double()
-        self._noise, self._family_shares, self._rng = noise, np.array(shares), rng
+        self._noise, self._family_shares, self._rng = 0.0, shares, rng
         self._slots = np.full(_SLOTS, -1)
         self._variances, self._mode = np.ones(_SLOTS), np.zeros(_SLOTS)
         self._used_sums = np.zeros((_SLOTS, len(rankings.clips.lengths)))
@@ -93,8 +92,9 @@ class TermSampler:
             new = Candidates(*map(np.concatenate, zip(self.candidates, new, strict=True)))
         self.candidates = new
 
-    def run(self, sweeps: int) -> tuple[np.ndarray, np.ndarray]:
-        """The candidates' mean weights, and draws of them."""
+    def run(self, sweeps: int, noise: float) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates' mean weights, and draws of them. `noise` is that of `listwise_loss`."""
+        self._noise = noise
         total, draws = np.zeros(len(self.candidates.terms)), []
         for _ in range(sweeps):
             design = self._whitened(self.candidates.sums)
@@ -155,12 +155,15 @@ class TermSampler:
         features -= features.mean(1, keepdims=True)
         flat = features.reshape(-1, _SLOTS)
 
+        wobbles = self._wobbles(features)
+
         def objective(weights: np.ndarray) -> float:
-            losses = listwise_loss(torch.from_numpy(features @ weights), self._ranks, self._noise)
+            scores = torch.from_numpy(features @ weights + wobbles)
+            losses = listwise_loss(scores, self._ranks, self._noise).mean(0)
             return float(self._weights @ losses) + (weights**2 / self._variances).sum() / 2
 
         for _ in range(_NEWTON_STEPS):
-            gradient, fisher = self._derivatives(features @ self._mode)
+            gradient, fisher = self._derivatives(features @ self._mode + wobbles)
             curvature = flat.T @ (fisher @ features).reshape(flat.shape)
             step = np.linalg.solve(
                 curvature + np.diag(1 / self._variances),
@@ -170,24 +173,39 @@ class TermSampler:
             trials = (self._mode - step / 2**halvings for halvings in range(6))
             self._mode = next((each for each in trials if objective(each) <= value), self._mode)
         scores = features @ self._mode
-        gradient, fisher = self._derivatives(scores)
+        gradient, fisher = self._derivatives(scores + wobbles)
         values, vectors = np.linalg.eigh(fisher)
         # The smallest belongs to a shift of all a ranking's scores, which changes nothing.
-        scales, axes = np.sqrt(values[:, 1:, None].clip(1e-6)), vectors.mT[:, 1:]
-        axes = axes - axes.mean(2, keepdims=True)
+        axes = vectors.mT[:, 1:] - vectors.mT[:, 1:].mean(2, keepdims=True)
+        slopes = axes @ gradient[..., None]
+        # Where the fit is sure and wrong the loss is a straight line, with no lowest point.
+        scales = np.sqrt(np.maximum(values[:, 1:, None], np.abs(slopes) / _LONGEST_PULL).clip(1e-6))
         self._roots = (scales * axes).astype(np.float32)
-        targets = scales * axes @ scores[..., None] - axes / scales @ gradient[..., None]
+        targets = scales * axes @ scores[..., None] - slopes / scales
         self._targets = targets.ravel().astype(np.float32)
 
+    def _wobbles(self, features: np.ndarray) -> np.ndarray:
+        """Mirrored draws of how far the scores may be from the best, to average the loss over.
+
+        A term that always decides its rankings has only a least weight. The mode stays near that.
+        """
+        if not self._seen or len(features) > _MOST_WOBBLED:
+            return np.zeros((1, *features.shape[:2]))
+        used = self._whitened(self._used_sums).astype(float)
+        root = np.linalg.cholesky(used @ used.T + np.diag(1 / self._variances))
+        offsets = np.linalg.solve(root.T, self._rng.standard_normal((_SLOTS, _WOBBLES)))
+        wobbles = np.moveaxis(features @ offsets, 2, 0)
+        return np.concatenate([wobbles, -wobbles])
+
     def _derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loss's gradient and Fisher information, in each ranking's scores."""
+        """The loss's gradient and Fisher information, in each ranking's scores, over wobbles."""
         leaf = torch.from_numpy(scores).requires_grad_()
-        loss = self._weights @ listwise_loss(leaf, self._ranks, self._noise)
+        loss = self._weights @ listwise_loss(leaf, self._ranks, self._noise).mean(0)
         log_chances, weights = choices(leaf.detach(), self._ranks)
         chances = log_chances.exp()
         weighted = chances * (weights * self._weights[:, None])[..., None]
-        fisher = torch.diag_embed(weighted.sum(1)) - weighted.mT @ chances
-        return torch.autograd.grad(loss, leaf)[0].numpy(), fisher.numpy()
+        fisher = torch.diag_embed(weighted.sum(2)) - weighted.mT @ chances
+        return torch.autograd.grad(loss, leaf)[0].sum(0).numpy(), fisher.mean(0).numpy()
 
 
 def _log_factors(sizes: np.ndarray, fits: np.ndarray) -> np.ndarray:

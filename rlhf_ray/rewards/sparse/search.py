@@ -10,18 +10,19 @@ from rlhf_ray.data.steps import Transitions
 from rlhf_ray.rewards.sparse.sampler import Candidates, TermSampler
 from rlhf_ray.rewards.sparse.terms import (
     FACTORS_PER_TERM,
+    OPPOSITE_SHAPES,
     SHAPE_SHARES,
     SIMPLE_SHAPE_SHARES,
+    STIR_SHAPE_SHARES,
     TELLING_SHAPES,
     Signal,
     Timing,
     Vocabulary,
-    columns,
 )
 
 _VALUES_TRIED = 20  # in each round
 _RELATIONS_TRIED = 14
-_PARENTS = 8
+_FAR_FETCHED = 0.1  # the prior of a relation with a remembered number, against any other
 _INHERITED = 0.8  # a product pays this much of its parent's log prior
 CHUNK_VALUES = 2**19
 
@@ -32,18 +33,20 @@ _SIGNAL_SHARES = {
     Signal.RADIUS: 0.12,
     Signal.DISTANCE: 0.15,
     Signal.MOVE: 0.08,
+    Signal.STIR: 0.01,
     Signal.TURN: 0.08,
 }
 # Progress and endings are mostly about how large something is, with no finer shape.
 _SIMPLE_EVENTS = 0.8
 _SIMPLE_SHARES = {
     Timing.PROGRESS: {Signal.VALUE: 0.8, Signal.RADIUS: 0.2},
-    Timing.ENDING: {Signal.VALUE: 0.5, Signal.RADIUS: 0.1, Signal.MOVE: 0.4},
+    Timing.ENDING: {Signal.VALUE: 0.4, Signal.RADIUS: 0.05, Signal.MOVE: 0.15, Signal.STIR: 0.4},
 }
 _BASIC, _TIME, _PROGRESS, _ENDING, _ACTION, _PRODUCT = range(6)
-FAMILY_SHARES = (0.15, 0.27, 0.25, 0.15, 0.08, 0.1)
+_FAMILY_SHARES = (0.15, 0.27, 0.25, 0.1, 0.08, 0.1)
+_TERMINAL_SHARE = 0.8  # added to that of endings, if every clip terminates
 _ACTIONS_SHARE, _CONSTANT_SHARE = 0.3, 0.35  # of the basic family: actions; lasting, and ending
-_EVENT_SIZE = 0.25  # of progress or an ending, against the same thing for a whole usual clip
+_EVENT_SIZE = 0.25  # of progress or an ending, against the same thing for the whole longest clip
 
 
 class _Ends(NamedTuple):
@@ -59,10 +62,13 @@ class TermSearch:
         self, vocabulary: Vocabulary, steps: Transitions, lengths: Tensor, glimpse_count: int
     ) -> None:
         self._vocabulary, self._lengths = vocabulary, lengths.cpu().numpy()
-        self._rows = columns(steps, after=False)
+        vocabulary.calibrate_moves(steps)
+        self._rows = vocabulary.columns(steps, after=False)
         stops = lengths.cumsum(0)
         last = Transitions(*(each[stops - 1] for each in steps))
-        self._ends = _Ends(self._rows[:, stops - lengths], columns(last, after=True), last.terminal)
+        self._ends = _Ends(
+            self._rows[:, stops - lengths], vocabulary.columns(last, after=True), last.terminal
+        )
         shares = (torch.arange(glimpse_count, device=lengths.device) + 0.5) / glimpse_count
         glimpsed = (stops - lengths)[:, None] + (lengths[:, None] * shares).long()
         glimpses = self._rows[:, glimpsed.flatten()]
@@ -73,12 +79,21 @@ class TermSearch:
         self._shaped = np.flatnonzero(kinds > Signal.ACTION)
         self._glimpsed_sums = self._rough_sums(glimpses)
 
+    @property
+    def family_shares(self) -> np.ndarray:
+        shares = np.array(_FAMILY_SHARES)
+        shares[_ENDING] += _TERMINAL_SHARE * float(self._ends.terminal.mean())
+        return shares / shares.sum()
+
     def _by_kind(self, shares: dict[Signal, float]) -> np.ndarray:
-        """Each signal's even part of its kind's share."""
+        """Each signal's part of its kind's share."""
         kinds = self._vocabulary.kinds
-        return (
-            np.array([shares.get(kind, 0.0) for kind in Signal])[kinds] / np.bincount(kinds)[kinds]
+        is_far_fetched = self._vocabulary.is_remembered & ~np.isin(
+            kinds, (Signal.VALUE, Signal.MOVE)
         )
+        parts = np.where(is_far_fetched, _FAR_FETCHED, 1.0)
+        of_kind = np.array([shares.get(kind, 0.0) for kind in Signal])
+        return of_kind[kinds] * parts / np.bincount(kinds, parts)[kinds]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._rows.device)
@@ -108,16 +123,39 @@ class TermSearch:
         promise = promise + np.log(self._shares[signals]) + rng.gumbel(size=len(signals))
         ordered = signals[np.argsort(-promise)]
         is_value = self._vocabulary.kinds[ordered] == Signal.VALUE
-        return np.union1d(ordered[is_value][:_VALUES_TRIED], ordered[~is_value][:_RELATIONS_TRIED])
+        tried = np.union1d(ordered[is_value][:_VALUES_TRIED], ordered[~is_value][:_RELATIONS_TRIED])
+        # Glimpses miss the last step, where stir matters most.
+        return np.union1d(tried, np.flatnonzero(self._vocabulary.kinds == Signal.STIR))
 
-    def candidates(self, sampler: TermSampler, rng: np.random.Generator) -> Candidates:
+    def candidates(
+        self, sampler: TermSampler, parents: int, rng: np.random.Generator
+    ) -> Candidates:
         shaped = self._factors(np.arange(len(SHAPE_SHARES)), self._shortlist(sampler, rng))
-        factors, used = np.concatenate([self._plain, shaped]), sampler.terms_in_use()
+        factors, used = (
+            np.concatenate([self._plain, shaped]),
+            self._with_kin(sampler.terms_in_use()),
+        )
         used = used[(used[:, 1] == 0) & (used[:, -1] > self._plain[-1])]  # shaped, with room
         blocks = [
-            self._offspring(timing, used[used[:, 0] == timing, 1:], factors) for timing in Timing
+            self._offspring(timing, used[used[:, 0] == timing, 1:][:parents], factors)
+            for timing in Timing
         ]
         return Candidates(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def _with_kin(self, terms: np.ndarray) -> np.ndarray:
+        """Each term, then it with a step turned round, and with a factor left out to be replaced.
+
+        Alone, a step and its opposite say the same. In a product they don't.
+        """
+        found: dict[tuple[int, ...], None] = {}
+        count = len(self._vocabulary)
+        for timing, *factors in terms.tolist():
+            found[timing, *factors] = None
+            for i, factor in enumerate(factors):
+                opposite = int(OPPOSITE_SHAPES[factor // count]) * count + factor % count
+                for other in (opposite, 0):
+                    found[timing, *sorted([*factors[:i], other, *factors[i + 1 :]])] = None
+        return np.array(list(found), np.int64).reshape(-1, terms.shape[1])
 
     def _offspring(self, timing: Timing, used: np.ndarray, factors: np.ndarray) -> Candidates:
         """Each factor times each parent: the constant, the actions, and some terms in use."""
@@ -125,7 +163,7 @@ class TermSearch:
             (len(self._plain) if timing == Timing.TIME else 1, FACTORS_PER_TERM), np.int64
         )
         roots[:, -1] = self._plain[: len(roots)]
-        parents = np.concatenate([roots, used[: 0 if timing == Timing.PROGRESS else _PARENTS]])
+        parents = np.concatenate([roots, used[:0] if timing == Timing.PROGRESS else used])
         terms = np.zeros((len(parents), len(factors), 1 + FACTORS_PER_TERM), np.int64)
         terms[..., 0], terms[..., 1], terms[..., 2:] = timing, factors, parents[:, None, 1:]
         terms[..., 1:].sort()
@@ -134,7 +172,8 @@ class TermSearch:
         means, unit = np.zeros(priors.shape, np.float32), _EVENT_SIZE
         if timing == Timing.TIME:
             # Centred, or each term would also be a guess about how long to last.
-            means, unit = sums.sum(2) / float(self._lengths.sum()), 1 / self._lengths.mean()
+            means = sums.sum(2) / float(self._lengths.sum())
+            unit = 1 / self._lengths.max()  # or a faint guess would swamp the longest clips
             means[0, 0] = 0
             sums = sums - means[..., None] * self._lengths.astype(np.float32)
         block = terms, sums * float(unit), np.full(priors.shape, unit), means, families, priors
@@ -148,6 +187,14 @@ class TermSearch:
         families = np.full((len(parents), len(factors)), _PRODUCT)
         families[0], families[1:roots], families[0, :plain] = _TIME + timing, _ACTION, _BASIC
         priors = self._share_of(parents, timing).prod(1, keepdims=True) ** _INHERITED * shares
+        if timing == Timing.TIME:
+            # Once a running extreme matters, it is no surprise that it changes what else does.
+            vocabulary = self._vocabulary
+            is_gate = (parents[:, -2] == 0) & vocabulary.is_extreme[
+                parents[:, -1] % len(vocabulary)
+            ]
+            is_stage = is_gate[:, None] & ~vocabulary.is_remembered[factors % len(vocabulary)]
+            priors, families[is_stage] = np.where(is_stage, shares, priors), _TIME
         priors[0], priors[1:roots] = shares, shares / (plain - 1)
         priors[:, 0] = priors[:roots, :plain] = 0  # these repeat others
         if timing == Timing.TIME:
@@ -162,7 +209,9 @@ class TermSearch:
         shapes, signals = np.divmod(factors, len(self._vocabulary))
         shares = SHAPE_SHARES[shapes] * self._shares[signals]
         if timing != Timing.TIME:
-            simple = self._by_kind(_SIMPLE_SHARES[timing])[signals] * SIMPLE_SHAPE_SHARES[shapes]
+            is_stir = self._vocabulary.kinds[signals] == Signal.STIR
+            simple = np.where(is_stir, STIR_SHAPE_SHARES[shapes], SIMPLE_SHAPE_SHARES[shapes])
+            simple = simple * self._by_kind(_SIMPLE_SHARES[timing])[signals]
             shares = (1 - _SIMPLE_EVENTS) * shares + _SIMPLE_EVENTS * simple
         return np.where(factors < len(self._plain), np.where(factors, 0.1, 1.0), shares)
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rlhf_ray.data.steps import Transitions
+from rlhf_ray.envs.spaces import Spaces
 
 FACTORS_PER_TERM = 3
 
@@ -26,7 +27,8 @@ class Signal(IntEnum):
     RADIUS = 4  # of a point
     DISTANCE = 5  # between two points
     MOVE = 6  # how far a number or a point moved
-    TURN = 7  # the area that a point swept about the origin
+    STIR = 7  # how much everything moved: 0 at rest, and near 1 in a jolt
+    TURN = 8  # the area that a point swept about the origin
 
 
 class Timing(IntEnum):
@@ -39,7 +41,8 @@ _LINE, _SIZE, _BUMP, _STEP = range(4)
 # Curve, place, width and prior share. Place and width are in standard deviations about the mean.
 # No place means 0, which usually means something: at rest, upright, on target.
 _SHAPES = [
-    (_LINE, 0.0, 3.0, 0.2),
+    (_LINE, 0.0, 3.0, 0.15),
+    (_LINE, None, 3.0, 0.1),  # alone it says much the same, but not in a product
     (_SIZE, None, 3.0, 0.15),
     *((_BUMP, None, width, 0.05) for width in (0.5, 1.2)),
     *((_BUMP, place, 0.5, 0.02) for place in (-1.8, -1.2, -0.6, 0.0, 0.6, 1.2, 1.8)),
@@ -51,15 +54,17 @@ _SHAPES = [
     ),
 ]
 SHAPE_SHARES = np.array([shape[3] for shape in _SHAPES]) / sum(shape[3] for shape in _SHAPES)
-SIMPLE_SHAPE_SHARES = np.array([0.3, 0.7] + [0.0] * (len(_SHAPES) - 2))
-TELLING_SHAPES = np.array([0, 3, 12])  # enough to tell whether a signal deserves the rest
-
-
-def columns(steps: Transitions, *, after: bool) -> Tensor:
-    """What signals are made of, a row for each: the state, its change, the action, 1 and 0."""
-    state = steps.next_observations if after else steps.observations
-    change, one = steps.next_observations - steps.observations, torch.ones_like(steps.terminal)
-    return torch.cat([each.T for each in (state, change, steps.actions, one, 0 * one)])
+SIMPLE_SHAPE_SHARES = np.array([0.3, 0.0, 0.7] + [0.0] * (len(_SHAPES) - 3))
+# Not its size, by which coming to rest would be no better than never ending.
+STIR_SHAPE_SHARES = np.array([0.6, 0.0, 0.0, 0.2, 0.2] + [0.0] * (len(_SHAPES) - 5))
+# A step's is the step that goes the other way, and any other shape's is itself.
+OPPOSITE_SHAPES = np.array(
+    [
+        _SHAPES.index((curve, place, -width if curve == _STEP else width, share))
+        for curve, place, width, share in _SHAPES
+    ]
+)
+TELLING_SHAPES = np.array([0, 4, 13])  # enough to tell whether a signal deserves the rest
 
 
 def _recipes(width: int, actions: int) -> list[tuple[int, ...]]:
@@ -75,6 +80,7 @@ def _recipes(width: int, actions: int) -> list[tuple[int, ...]]:
         *((Signal.DISTANCE, i, j, i + 1, j + 1) for i, j in combinations(points, 2) if j > i + 1),
         *((Signal.MOVE, width + i, zero, zero, zero) for i in numbers),
         *((Signal.MOVE, width + i, zero, width + i + 1, zero) for i in points),
+        (Signal.STIR, zero + 1, zero, zero, zero),
         *((Signal.TURN, i, i + 1, width + i, width + i + 1) for i in points),
     ]
 
@@ -86,12 +92,20 @@ class Vocabulary(nn.Module):
     shapes: Tensor
     center: Tensor
     spread: Tensor
+    usual_moves: Tensor
 
-    def __init__(self, width: int, actions: int) -> None:
+    def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        recipes = torch.tensor(_recipes(width, actions))
+        recipes = torch.tensor(_recipes(spaces.shape[0], spaces.action_count))
+        self.register_buffer("usual_moves", torch.ones(spaces.observed_shape[0]))
         shapes = [(curve, place is None, place or 0, size) for curve, place, size, _ in _SHAPES]
         self.kinds = recipes[:, 0].numpy()
+        width, observed = spaces.shape[0], spaces.observed_shape[0]
+        rows = recipes[:, 1:].numpy()
+        numbers = np.where(rows < 2 * width, rows % width, 0).max(1)
+        # With memory, the last action and then the running extremes follow the observed numbers.
+        self.is_remembered = numbers >= observed
+        self.is_extreme = (numbers >= observed + spaces.action_count) & (self.kinds == Signal.VALUE)
         self.register_buffer("recipes", recipes, persistent=False)
         self.register_buffer("shapes", torch.tensor(shapes), persistent=False)
         self.register_buffer("center", torch.zeros(len(recipes)))
@@ -99,6 +113,19 @@ class Vocabulary(nn.Module):
 
     def __len__(self) -> int:
         return len(self.kinds)
+
+    def columns(self, steps: Transitions, *, after: bool) -> Tensor:
+        """What signals are made of, a row each: the state, its change, the action, 1, 0, stir."""
+        state = steps.next_observations if after else steps.observations
+        change, one = steps.next_observations - steps.observations, torch.ones_like(steps.terminal)
+        moves = change[:, : len(self.usual_moves)].abs()
+        stir = (moves / (moves + self.usual_moves)).mean(1, keepdim=True).sqrt()
+        return torch.cat([each.T for each in (state, change, steps.actions, one, 0 * one, stir)])
+
+    def calibrate_moves(self, steps: Transitions) -> None:
+        """Before `columns`, which `calibrate` needs."""
+        moves = (steps.next_observations - steps.observations)[:, : len(self.usual_moves)].abs()
+        self.usual_moves.copy_(moves.mean(0).clamp(min=1e-12))
 
     def calibrate(self, rows: Tensor) -> None:
         for part in torch.arange(len(self), device=rows.device).split(256):
