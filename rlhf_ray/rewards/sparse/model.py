@@ -18,6 +18,7 @@ from rlhf_ray.rewards.sparse.terms import FACTORS_PER_TERM, Timing, Vocabulary
 _MEMBERS = 32
 _KEPT_TERMS = 192
 _SEARCH_SWEEPS = 3
+_LARGEST_REWARD = 10.0
 _OPTIMISM = 1.0  # in standard deviations
 _OPTIMISM_SPAN = 0.75  # of the query budget: later answers are about the policy's best guess
 
@@ -64,7 +65,9 @@ class SparseRewardModel(RewardModel):
     @torch.no_grad()
     def normalise(self, clips: Steps) -> None:
         super().normalise(clips)
-        rates = self._scores_and_rates(clips)[1]
+        scores, rates = self._scores_and_rates(clips)
+        # Where little but endings is paid, longer episodes would otherwise make them huge.
+        self.scale.clamp_(max=_LARGEST_REWARD / scores.mean(0).abs().max())
         self.usual_rates.copy_(rates.mean(1, keepdim=True))
         self.usual_doubt.copy_(self._doubts(rates).mean())
 

@@ -44,7 +44,7 @@ _SIMPLE_SHARES = {
 }
 _BASIC, _TIME, _PROGRESS, _ENDING, _ACTION, _PRODUCT = range(6)
 _FAMILY_SHARES = (0.15, 0.27, 0.25, 0.1, 0.08, 0.1)
-_TERMINAL_SHARE = 0.8  # added to that of endings, if every clip terminates
+_TERMINAL_SHARE = 0.2  # added to that of endings, if every clip terminates
 _ACTIONS_SHARE, _CONSTANT_SHARE = 0.3, 0.35  # of the basic family: actions; lasting, and ending
 _EVENT_SIZE = 0.25  # of progress or an ending, against the same thing for the whole longest clip
 
