@@ -12,11 +12,15 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 
 RECENT = 25
+_MOST_RECENT, _RECENT_STEPS = 125, 2_500  # short episodes each tell less, so more are kept
 _ARCHIVED = 100
 _EARLY = 20
-_DEMONSTRATIONS_OFFERED = 3  # once the agent has enough episodes of its own
+_DEMONSTRATIONS_OFFERED = 25  # at least: they may be the only clips that show success
 _PROPOSALS = 300
+_REFINEMENTS = 3  # swaps of one clip, to improve on the best proposal
 _MARKED_STEPS = 3
+_GUESSES, _GUESS_SIZE = 64, 0.3  # mild tastes, so that a larger difference still counts for more
+_NUMBERS_NOTICED = 256  # of an image
 _KINDS = ("demonstrations", "recent", "archive", "early")
 
 
@@ -41,7 +45,9 @@ class PastEpisodes:
 
     def _add(self, episode: Episode, settings: RewardModelSettings) -> None:
         self.seen += 1
-        self.recent = [*self.recent, episode][-RECENT:]
+        self.recent = [*self.recent, episode][-_MOST_RECENT:]
+        while len(self.recent) > RECENT and sum(map(len, self.recent)) > _RECENT_STEPS:
+            del self.recent[0]
         if settings.prefer_demos and len(self.early) < _EARLY:
             self.early.append(episode)
         if settings.query_selection == "uniform" or settings.surf:
@@ -99,6 +105,27 @@ def disagreement(scores: np.ndarray) -> np.ndarray:
     return expit(scores[..., :, None] - scores[..., None, :]).var(axis=0).sum(axis=(-1, -2)) / 2
 
 
+def guessed_scores(clips: Sequence[Episode], rng: np.random.Generator) -> np.ndarray:
+    """Members for before any answer: random tastes in what a viewer would notice first."""
+    scores = np.zeros((_GUESSES, len(clips)))
+    for aspect in zip(*map(_aspects, clips), strict=True):
+        values = np.array(aspect, float).reshape(len(clips), -1)
+        standard = (values - values.mean(0)) / (values.std(0) + 1e-9)
+        scores += (
+            rng.standard_normal((_GUESSES, values.shape[1])) @ standard.T / values.shape[1] ** 0.5
+        )
+    return _GUESS_SIZE * scores
+
+
+def _aspects(clip: Episode) -> tuple[float | np.ndarray, ...]:
+    """How long it lasted, whether and how abruptly it ended, where, and where it spent its time."""
+    seen = clip.observations.reshape(len(clip.observations), -1)
+    seen = seen[:, :: 1 + seen.shape[1] // _NUMBERS_NOTICED].astype(float)
+    moves = np.abs(np.diff(seen, axis=0))
+    abruptness = (moves[-1] / (moves[-1] + moves.mean(0) + 1e-12)).mean()
+    return np.log(len(clip)), clip.terminated, clip.terminated * abruptness, seen[-1], seen.mean(0)
+
+
 def choose_queries(
     clips: Sequence[Episode],
     scores: np.ndarray | None,
@@ -117,6 +144,8 @@ def choose_queries(
     for _ in range(count):
         proposals = (rng.random((_PROPOSALS, len(clips))) + uses / 2).argsort(axis=1)[:, :size]
         if scores is not None:
+            for _ in range(_REFINEMENTS):
+                proposals = _with_neighbours(proposals, scores, uses)
             proposals = proposals[np.argsort(-disagreement(scores[:, proposals]), kind="stable")]
         is_new = (frozenset(marks[i] for i in proposal) not in used for proposal in proposals)
         best = next((p for p, new in zip(proposals, is_new, strict=True) if new), proposals[0])
@@ -124,6 +153,15 @@ def choose_queries(
         uses[best] += 1
         chosen.append(best.tolist())
     return chosen
+
+
+def _with_neighbours(proposals: np.ndarray, scores: np.ndarray, uses: np.ndarray) -> np.ndarray:
+    """Add the sets that differ by one little-used clip from the most disputed."""
+    best = proposals[disagreement(scores[:, proposals]).argmax()]
+    others = np.setdiff1d(np.flatnonzero(uses == uses.min()), best)
+    swapped = np.tile(best, (len(best), len(others), 1))
+    swapped[np.arange(len(best)), :, np.arange(len(best))] = others
+    return np.concatenate([proposals, swapped.reshape(-1, len(best))])
 
 
 def marks_of(clip: Episode, is_excerpt: bool) -> set[int]:

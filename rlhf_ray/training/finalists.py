@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import expit
 
 from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.envs.lockstep import evaluation_seeds
@@ -19,7 +20,7 @@ _KEPT = 8
 class Finalists:
     settings: RewardModelSettings
     runners: Runners
-    learned_returns: Callable[[Sequence[Episode]], np.ndarray]
+    scores: Callable[[Sequence[Episode]], np.ndarray]  # a row for each member, in log odds
     _snapshots: list[Snapshot] = field(default_factory=list)
 
     def add(self, snapshot: Snapshot) -> None:
@@ -30,15 +31,22 @@ class Finalists:
         del self._snapshots[-1:]
 
     def choose(self, chosen_before: int | None = None) -> Snapshot | None:
-        """The highest mean learned return under the newest model; among equals, the latest."""
-        kept = [snapshot for snapshot in self._snapshots if snapshot.env_steps == chosen_before]
-        return kept[0] if kept else max(reversed(self._snapshots), key=self._mean, default=None)
+        """The likeliest to be preferred to the rest, by the newest model; of equals, the latest.
 
-    def _mean(self, snapshot: Snapshot) -> float:
+        By mean return, one member's doubtful guess about a very long episode could decide.
+        """
+        kept = [snapshot for snapshot in self._snapshots if snapshot.env_steps == chosen_before]
+        if kept or not self._snapshots:
+            return kept[0] if kept else None
+        newest_first = self._snapshots[::-1]
+        scores = np.array([self.scores(self._play(snapshot)) for snapshot in newest_first])
+        return newest_first[expit(scores[:, None] - scores).mean(axis=(1, 2, 3)).argmax()]
+
+    def _play(self, snapshot: Snapshot) -> list[Episode]:
         # The same seeds for all, so that luck in the start doesn't decide.
         seeds = evaluation_seeds(self.settings, "finalists", 0, self.settings.finalist_episodes)
         outcomes = Evaluation(self.runners, snapshot.weights, seeds, keep=True).finish()
-        return self.learned_returns([o.episode for o in outcomes if o.episode is not None]).mean()
+        return [outcome.episode for outcome in outcomes if outcome.episode is not None]
 
     def save(self, writer: CheckpointWriter) -> None:
         writer.values["finalists"] = [snapshot.save(writer) for snapshot in self._snapshots]
