@@ -19,6 +19,7 @@ from rlhf_ray.feedback.selection import (
     PastEpisodes,
     choose_queries,
     excerpts,
+    guessed_scores,
 )
 from rlhf_ray.feedback.verdict import judge
 from rlhf_ray.rewards.model import RewardModel
@@ -51,7 +52,7 @@ class RewardModelMethod(FeedbackMethod):
         self._settings, self._player, self._history = settings, player, history
         self._past, self._counters = PastEpisodes(settings), _Counters()
         self.fitting = RewardFitting(settings, player.learners.spaces, device, self._past)
-        self._finalists = Finalists(settings, player.runners, self.fitting.learned_returns)
+        self._finalists = Finalists(settings, player.runners, self.fitting.scores)
         self._blind_test = BlindTest(settings, player)
         self._replays_exactly: bool | None = None
 
@@ -150,8 +151,10 @@ class RewardModelMethod(FeedbackMethod):
         settings = self._settings
         parts = excerpts(episodes, settings.clip_steps, rng)
         clips = [part.clip for part in parts]
-        is_informed = self.figures.rankings_fitted and settings.query_selection == "disagreement"
-        scores = self.fitting.scores(clips) if is_informed else None
+        scores = None
+        if settings.query_selection == "disagreement":
+            is_fitted = self.figures.rankings_fitted
+            scores = self.fitting.scores(clips) if is_fitted else guessed_scores(clips, rng)
         chosen = choose_queries(clips, scores, asked, (count, settings.clips_per_query), rng)
         videos = self._film({i: parts[i] for query in chosen for i in query})
         return [
