@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 # The raylet would wait for the dashboard agent to report these, and abort after 15 s.
@@ -44,6 +45,12 @@ def connecting() -> AbstractContextManager[None]:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # or `uv run` uploads the current folder
     # Ray's handler for SIGTERM would take the node down before anything is saved.
     return _replaced(utils, "set_sigterm_handler")
+
+
+def load_what_prints_autoscaler_events() -> None:
+    """Ray's log thread would import these at the first event, racing the main thread's imports."""
+    import_module("ray.autoscaler.v2.utils")
+    import_module("ray._private.event.event_logger")
 
 
 def keep_worker_sigterm_handler() -> None:

@@ -18,6 +18,7 @@ from rlhf_ray.processes.signals import reclaim_sigterm, sigterm_as_ctrl_c
 from rlhf_ray.processes.watchdog import Watchdog
 from rlhf_ray.ray_compat import (
     connecting,
+    load_what_prints_autoscaler_events,
     not_waiting_for_agent,
     private_node,
     registrations_kept,
@@ -153,6 +154,7 @@ def _stop_ray() -> None:
 def _join(address: str) -> None:
     import ray
 
+    load_what_prints_autoscaler_events()
     # A job's own --working-dir has brought its modules already.
     modules = [] if in_submitted_job() else _modules_from_current_folder()
     try:

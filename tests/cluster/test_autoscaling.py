@@ -231,7 +231,7 @@ def test_a_search_waits_for_its_nodes_which_share_its_storage(cloud):
     search.wait_until(lambda: waiting in search.output and cloud.machines() == ["rollout"])
     search.send_signal(signal.SIGTERM)
     assert "Stopped. To go on" in search.ends_with(INTERRUPTED)
-    assert "Traceback" not in search.output
+    assert "Traceback" not in search.output, search.output
 
     search = cloud.start(*tune, "--storage", uri, cwd=folder)
     search.wait_to_say(waiting)

@@ -74,7 +74,7 @@ def test_rllib_users_get_our_messages():
 
 @pytest.mark.parametrize("feedback", ["bonus", "reward-model"])
 def test_a_checkpoint_holds_everything(tmp_path, feedback):
-    config = small(feedback=feedback, max_queries=4, steps=3_000)
+    config = small(feedback=feedback, max_queries=4, steps=3_000, only_as_needed=False)
     with algorithm_for(config, demonstrations=demonstrations()) as saved:
         train_until(saved, lambda result: result["num_env_steps_sampled_lifetime"] > 2_000)
         saved.save(str(tmp_path))
