@@ -11,6 +11,7 @@ import numpy as np
 _SURE = 1.9
 _CLEARLY_PREFERRED = 0.75
 _USEFUL_ACCURACY = 0.65
+TAUGHT_WORDS = {True: "yes", False: "no", None: "too little to tell"}
 
 
 class PairCount(NamedTuple):
@@ -77,7 +78,7 @@ def in_words(summary: Mapping[str, Any], run: str) -> list[str]:
     if "taught" not in summary or not summary["rankings_fitted"]:
         return []
     taught, predicts, run = summary["taught"], summary["predicts_answers"], shlex.quote(run)
-    lines = [f"Taught: {({True: 'yes', False: 'no', None: 'too little to tell'})[taught]}."]
+    lines = [f"Taught: {TAUGHT_WORDS[taught]}."]
     if (accuracy := summary["held_out_accuracy"]) is not None:
         compared = {True: "better than", False: "about the same as", None: "not clearly above"}
         lines.append(

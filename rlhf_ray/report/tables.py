@@ -8,6 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
+from rlhf_ray.feedback.verdict import TAUGHT_WORDS
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods
 from rlhf_ray.report.statistics import (
@@ -97,8 +98,10 @@ def verdict_table(methods: Methods) -> TextTable:
         if not any(record.summary.get("rankings_fitted") for record in records):
             continue
         verdicts = [record.summary.get("taught") for record in records]
-        words = {True: "yes", False: "no", None: "too little to tell"}
-        row = [name, ", ".join(f"{words[v]}: {verdicts.count(v)}" for v in words if v in verdicts)]
+        tally = (
+            f"{word}: {verdicts.count(v)}" for v, word in TAUGHT_WORDS.items() if v in verdicts
+        )
+        row = [name, ", ".join(tally)]
         for figure in ("held_out_accuracy", "preferred_to_earlier"):
             known = [share for r in records if (share := r.summary.get(figure)) is not None]
             row.append(f"{np.mean(known):.0%}" if known else "")

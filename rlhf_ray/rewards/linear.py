@@ -10,7 +10,7 @@ from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.data.steps import Steps, Transitions
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.rewards.model import RewardModel
-from rlhf_ray.rewards.rankings import Rankings, choices, listwise_loss
+from rlhf_ray.rewards.rankings import Rankings, fisher_information, listwise_loss
 
 _MEMBERS = 32
 _WAVES = 64  # random Fourier features
@@ -145,10 +145,7 @@ class LinearRewardModel(RewardModel):
         weights = mode.clone().requires_grad_()
         value = objective(weights)
         (gradient,) = torch.autograd.grad(value, weights)
-        log_chances, choice_weights = choices(features @ mode, rankings.ranks)
-        chances = log_chances.exp()
-        weighted = chances * (choice_weights * rankings.weights[:, None])[..., None]
-        fisher = torch.diag_embed(weighted.sum(1)) - weighted.mT @ chances
+        fisher = fisher_information(features @ mode, rankings.ranks, rankings.weights)
         curvature = features.flatten(0, 1).T @ (fisher @ features).flatten(0, 1)
         root = torch.linalg.cholesky(curvature + precisions.diag())
         direction = torch.cholesky_solve(gradient[:, None], root)[:, 0]

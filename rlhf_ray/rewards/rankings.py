@@ -51,6 +51,14 @@ def choices(scores: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
     return log_chances, torch.where(is_last, 1 - 1 / is_rival.sum(-1), 1).to(scores.dtype)
 
 
+def fisher_information(scores: Tensor, ranks: Tensor, weights: Tensor) -> Tensor:
+    """A matrix for each ranking, over its clips' scores. `weights` are the rankings'."""
+    log_chances, choice_weights = choices(scores, ranks)
+    chances = log_chances.exp()
+    weighted = chances * (choice_weights * weights[:, None])[..., None]
+    return torch.diag_embed(weighted.sum(-2)) - weighted.mT @ chances
+
+
 def listwise_loss(scores: Tensor, ranks: Tensor, noise: float) -> Tensor:
     """The Plackett-Luce negative log likelihood of each ranking, along the last axis.
 

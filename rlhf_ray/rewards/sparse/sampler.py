@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rlhf_ray.rewards.rankings import Rankings, choices, listwise_loss
+from rlhf_ray.rewards.rankings import Rankings, fisher_information, listwise_loss
 from rlhf_ray.rewards.sparse.terms import FACTORS_PER_TERM
 
 _SLOTS = 24
@@ -201,10 +201,7 @@ class TermSampler:
         """The loss's gradient and Fisher information, in each ranking's scores, over wobbles."""
         leaf = torch.from_numpy(scores).requires_grad_()
         loss = self._weights @ listwise_loss(leaf, self._ranks, self._noise).mean(0)
-        log_chances, weights = choices(leaf.detach(), self._ranks)
-        chances = log_chances.exp()
-        weighted = chances * (weights * self._weights[:, None])[..., None]
-        fisher = torch.diag_embed(weighted.sum(2)) - weighted.mT @ chances
+        fisher = fisher_information(leaf.detach(), self._ranks, self._weights)
         return torch.autograd.grad(loss, leaf)[0].sum(0).numpy(), fisher.mean(0).numpy()
 
 
