@@ -51,8 +51,8 @@ def apart(view: list[float], x: float, y: float) -> float:
 class Judged(gym.Wrapper):
     """Pays a wish's merit in place of the env's reward, for the simulated teachers to read.
 
-    A run from rankings alone gives that reward no weight. With `noisy`, each episode is misjudged.
-    The errors have mean zero, so a mean over episodes is still the true merit.
+    A run from rankings alone gives that reward no weight. With `noisy`, each episode is misjudged
+    at its end, each in its own way even from the same start. The errors have mean zero.
     """
 
     def __init__(self, wish: Wish, noisy: bool, render_mode: str | None = None) -> None:
@@ -61,16 +61,17 @@ class Judged(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._view, self._notes = observation.tolist(), {}
-        errors = np.random.default_rng(None if seed is None else [seed, 1]).standard_normal(2)
-        self._relative, self._absolute = (
-            errors * self._noisy * (RELATIVE_ERROR, ABSOLUTE_ERROR)
-        ).tolist()
+        self._view, self._notes, self._seed = observation.tolist(), {}, seed or 0
+        self._actions, self._total = [], 0.0
         return observation, info
 
     def step(self, action: Any) -> tuple:
         observation, _, terminated, truncated, info = self.env.step(action)
         before, self._view = self._view, observation.tolist()
         merit = self._merit(Step(before, int(action), self._view, terminated, self._notes))
-        seen = merit * (1 + self._relative) + self._absolute
-        return observation, seen, terminated, truncated, info
+        self._actions.append(int(action))
+        self._total += merit
+        if self._noisy and (terminated or truncated):
+            sizes = RELATIVE_ERROR * self._total, ABSOLUTE_ERROR * len(self._actions)
+            merit += np.random.default_rng([self._seed, *self._actions]).standard_normal(2) @ sizes
+        return observation, merit, terminated, truncated, info

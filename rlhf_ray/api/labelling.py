@@ -61,20 +61,20 @@ def _new_queries(
     run: Run, env: Env, act: Act, taken: list[str]
 ) -> Iterator[tuple[Query, list[bytes]]]:
     """Queries played by the run's saved policy, each with its videos."""
-    config, history = run.config, run.history()
+    config, history = run.config.with_clip_steps(env.frames_per_second), run.history()
     step = int(history[-1]["env_steps"]) if history else 0
     for number in (n for n in count(1) if f"extra-{n}" not in taken):
         rng = config.rng("extra query", number)
-        played = [_play_clip(env, act, e, config.clip_steps, rng) for e in config.clip_epsilons()]
+        seed, epsilons = int(rng.integers(2**31)), config.clip_epsilons()
+        played = [_play_clip(env, act, seed, each, config.clip_steps, rng) for each in epsilons]
         clips = tuple(without_memory(episode, env.spaces) for episode, _ in played)
         yield Query(f"extra-{number}", step, clips), [mp4 for _, mp4 in played]
 
 
 def _play_clip(
-    env: Env, act: Act, epsilon: float, steps: int | None, rng: np.random.Generator
+    env: Env, act: Act, seed: int, epsilon: float, steps: int | None, rng: np.random.Generator
 ) -> tuple[Episode, bytes]:
     """An episode, or any `steps` of one. It is filmed as it is played, so the two must match."""
-    seed = int(rng.integers(2**31))
     if steps:
         rehearsal = play_episode(env, act, seed, epsilon)
         start = int(rng.integers(max(0, len(rehearsal) - steps) + 1))

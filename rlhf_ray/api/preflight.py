@@ -105,7 +105,8 @@ def _check_budget(config: Config, env: Env, steps_taken: int = 0, queries_asked:
         return
     steps_left, episodes = config.steps - steps_taken, queries * config.clips_per_query
     room = max(0, steps_left) // episodes
-    if config.feedback == "reward-model" and (config.clip_steps or math.inf) <= room:
+    clip_steps = config.with_clip_steps(env.frames_per_second).clip_steps
+    if config.feedback == "reward-model" and (clip_steps or math.inf) <= room:
         return
     tried = random_episodes(env, limit=max(room + 1, _LEAST_STEPS_TRIED))
     length = sum(map(len, tried)) // max(1, len(tried))

@@ -146,7 +146,11 @@ class RewardModelSettings(ScheduleSettings):
     query_selection: Literal["disagreement", "recent", "uniform"] = "disagreement"
     """Recent episodes that the ensemble disagrees on, any recent ones, or any at all."""
     clip_steps: PositiveInt | None = None
-    """Rank clips of this many steps. Unset: whole episodes."""
+    """Rank clips of this many steps. Unset: whole episodes, up to `clip_seconds`."""
+    clip_seconds: PositiveFloat | None = 30
+    """Of an episode whose video is longer, a part this long is ranked. Unset: the whole."""
+    shared_starts: Fraction = 0.5
+    """The share of episodes that begin as their neighbours do, so that a query's clips can too."""
     label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of choices taken to be random."""
     reward_updates: PositiveInt = 150
@@ -159,6 +163,12 @@ class RewardModelSettings(ScheduleSettings):
     """Take demonstrations to be better than the first episodes. Wrong for poor demonstrators."""
     finalist_episodes: PositiveInt = 20
     """With no env reward, the episodes that each of the last snapshots plays to be chosen."""
+
+    def with_clip_steps(self, frames_per_second: float) -> Self:
+        """With `clip_seconds` in steps."""
+        if self.clip_steps or not self.clip_seconds or self.feedback != "reward-model":
+            return self
+        return self.replace(clip_steps=math.ceil(self.clip_seconds * frames_per_second))
 
 
 class PeopleSettings(Settings):

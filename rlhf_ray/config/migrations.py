@@ -3,10 +3,12 @@
 from typing import Any
 
 _FIRST_FALLBACK_EPISODE_STEPS = 2_000
+_WHOLE_EPISODES = {"clip_seconds": None, "shared_starts": 0}
 
 
 def upgraded_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """Of a config.yaml or a checkpoint."""
+    stored = _WHOLE_EPISODES | stored
     if "only_as_needed" not in stored:
         stored = stored | {"only_as_needed": False}
         if stored.get("feedback") == "reward-model":
@@ -38,4 +40,4 @@ def search_defaults(stored: dict[str, Any]) -> dict[str, Any]:
     """For the rest of a search's runs, from the config.yaml of its folder."""
     if "only_as_needed" in stored:
         return {}
-    return {"feedback": "bonus", "only_as_needed": False}
+    return {"feedback": "bonus", "only_as_needed": False, **_WHOLE_EPISODES}

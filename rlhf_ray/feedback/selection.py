@@ -1,6 +1,7 @@
 """Which episodes to ask about."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,8 @@ _REFINEMENTS = 3  # swaps of one clip, to improve on the best proposal
 _MARKED_STEPS = 3
 _GUESSES, _GUESS_SIZE = 64, 0.3  # mild tastes, so that a larger difference still counts for more
 _NUMBERS_NOTICED = 256  # of an image
+_EPISODES_PER_START = 24  # of which `shared_starts` use it
+_SAME_START_WORTH = 0.5  # such clips are easier to compare, so they may be this much less disputed
 _KINDS = ("demonstrations", "recent", "archive", "early")
 
 
@@ -34,6 +37,11 @@ class PastEpisodes:
     archive: list[Episode] = field(default_factory=list)  # a uniform sample of all
     early: list[Episode] = field(default_factory=list)
     seen: int = 0
+
+    @property
+    def shared_seed(self) -> int | None:
+        rng = self.settings.rng("shared start", self.seen // _EPISODES_PER_START)
+        return int(rng.integers(2**31)) if self.settings.shared_starts else None
 
     def add_demonstrations(self, episodes: Sequence[Episode]) -> None:
         picks = self.settings.rng("pool").permutation(len(episodes))[:_ARCHIVED]
@@ -141,18 +149,46 @@ def choose_queries(
     marks = [_mark(clip) for clip in clips]
     used = {frozenset(map(_mark, query)) for query in asked}
     uses, chosen = np.zeros(len(clips)), []
+    starts = Counter(clip.seed for clip in clips if clip.seed is not None)
+    groups = [np.arange(len(clips))] + [
+        np.flatnonzero([clip.seed == seed for clip in clips])
+        for seed, n in starts.items()
+        if n >= size
+    ]
+
+    def is_new(query: np.ndarray) -> bool:
+        return frozenset(marks[i] for i in query) not in used
+
     for _ in range(count):
-        proposals = (rng.random((_PROPOSALS, len(clips))) + uses / 2).argsort(axis=1)[:, :size]
-        if scores is not None:
-            for _ in range(_REFINEMENTS):
-                proposals = _with_neighbours(proposals, scores, uses)
-            proposals = proposals[np.argsort(-disagreement(scores[:, proposals]), kind="stable")]
-        is_new = (frozenset(marks[i] for i in proposal) not in used for proposal in proposals)
-        best = next((p for p, new in zip(proposals, is_new, strict=True) if new), proposals[0])
+        ordered = [
+            group[_proposals(None if scores is None else scores[:, group], uses[group], size, rng)]
+            for group in groups
+        ]
+        best = next(filter(is_new, ordered[0]), ordered[0][0])
+        firsts = (next(filter(is_new, proposals), None) for proposals in ordered[1:])
+        alike = [q for q in firsts if q is not None and uses[q].sum() <= uses[best].sum()]
+        if alike and scores is None:
+            best = alike[0]
+        elif alike and scores is not None:
+            worth = disagreement(scores[:, np.array(alike)])
+            if worth.max() >= _SAME_START_WORTH * disagreement(scores[:, best]):
+                best = alike[worth.argmax()]
         used.add(frozenset(marks[i] for i in best))
         uses[best] += 1
         chosen.append(best.tolist())
     return chosen
+
+
+def _proposals(
+    scores: np.ndarray | None, uses: np.ndarray, size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Sets of little-used clips, the most disputed first."""
+    proposals = (rng.random((_PROPOSALS, len(uses))) + uses / 2).argsort(axis=1)[:, :size]
+    if scores is None:
+        return proposals
+    for _ in range(_REFINEMENTS):
+        proposals = _with_neighbours(proposals, scores, uses)
+    return proposals[np.argsort(-disagreement(scores[:, proposals]), kind="stable")]
 
 
 def _with_neighbours(proposals: np.ndarray, scores: np.ndarray, uses: np.ndarray) -> np.ndarray:
@@ -164,9 +200,9 @@ def _with_neighbours(proposals: np.ndarray, scores: np.ndarray, uses: np.ndarray
     return np.concatenate([proposals, swapped.reshape(-1, len(best))])
 
 
-def marks_of(clip: Episode, is_excerpt: bool) -> set[int]:
+def marks_of(clip: Episode, clip_steps: int | None) -> set[int]:
     """Two clips share one if they show the same play. Excerpts may share only a few steps."""
-    if not is_excerpt:
+    if len(clip) != clip_steps:
         return {_mark(clip)}
     starts = range(max(1, len(clip) - _MARKED_STEPS + 1))
     return {_mark(clip.clip(start, start + _MARKED_STEPS)) for start in starts}

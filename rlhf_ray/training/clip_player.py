@@ -42,12 +42,16 @@ class ClipPlayer:
         lengths, progress = self.progress.recent_lengths, self.progress
         return sum(lengths) / len(lengths) if lengths else progress.online_steps / self.num_envs
 
-    def play(self, count: int, *counters: int, clip_steps: int | None = None) -> list[Draft]:
+    def play(
+        self, count: int, *counters: int, clip_steps: int | None = None, same_start: bool = False
+    ) -> list[Draft]:
         """New episodes at varied epsilons, for as many of `count` queries as there is room for."""
         settings, size = self.settings, self.settings.clips_per_query
         seeds = (
             settings.rng("ranked episodes", *counters).integers(2**31, size=count * size).tolist()
         )
+        if same_start:
+            seeds = [seed for seed in seeds[::size] for _ in range(size)]
         weights, longest = self.learners.one(Learner.policy_weights), clip_steps or settings.steps
         drafts: list[Draft] = []
         steps_left = settings.steps - self.progress.env_steps
@@ -60,7 +64,7 @@ class ClipPlayer:
             jobs = [PlayJob(seed, next(epsilons), limit, self.needs_videos) for seed in wave]
             played = self.play_jobs([(weights, job) for job in jobs])
             lengths = [len(clip) for draft in played for clip in draft.clips]
-            if not clip_steps:
+            if max(lengths) != clip_steps:  # or they are parts of longer episodes
                 self.progress.add_lengths(lengths)
             drafts, steps_left = drafts + played, steps_left - sum(lengths)
         return drafts

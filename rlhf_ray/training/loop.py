@@ -62,7 +62,9 @@ class Loop:
             config, config.num_envs, learners, runners, self.progress, teacher.watches_videos
         )
         self.method: FeedbackMethod = (
-            RewardModelMethod(config, player, self.history, config.device)
+            RewardModelMethod(
+                config.with_clip_steps(env.frames_per_second), player, self.history, config.device
+            )
             if config.feedback == "reward-model"
             else BonusMethod(config, player)
         )
@@ -176,7 +178,8 @@ class Loop:
 
     def _start_round(self) -> Round:
         weights, epsilon = self._acting_weights(), self.config.epsilon(self.progress.online_steps)
-        return Round(self.runners, weights, epsilon, self._round_steps(), self.progress.env_steps)
+        steps, position = self._round_steps(), self.progress.env_steps
+        return Round(self.runners, weights, epsilon, steps, position, self.method.shared_seed)
 
     def _observe(self, sample: Sample) -> None:
         config, progress = self.config, self.progress

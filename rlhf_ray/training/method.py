@@ -35,6 +35,11 @@ class FeedbackMethod(ABC):
     def figures(self) -> RewardFigures:
         return RewardFigures()
 
+    @property
+    def shared_seed(self) -> int | None:
+        """What some of the next episodes should be reset with."""
+        return None
+
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         """Whole episodes that could be asked about."""
 

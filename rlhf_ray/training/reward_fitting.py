@@ -51,7 +51,7 @@ class RewardFitting:
         self._device = torch.device("cuda" if on_gpu else "cpu")
         self.model = build_reward_model(settings, spaces, self._device)
         self.counters, self.trust, self._rankings = _Counters(), Trust(), list[Ranking]()
-        self._marks = cache(partial(marks_of, is_excerpt=settings.clip_steps is not None))
+        self._marks = cache(partial(marks_of, clip_steps=settings.clip_steps))
 
     @property
     def held_out(self) -> PairCount:

@@ -76,6 +76,10 @@ class RewardModelMethod(FeedbackMethod):
         )
         return Findings(verdict, self._counters.memory_would_help, trust)
 
+    @property
+    def shared_seed(self) -> int | None:
+        return self._past.shared_seed
+
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         (self._past.add_demonstrations if are_demonstrations else self._past.add)(episodes)
 
@@ -188,7 +192,10 @@ class RewardModelMethod(FeedbackMethod):
         """New episodes, for when too few have ended or they can't be filmed afterwards."""
         if not count:
             return []
-        drafts = self._player.play(count, *counters, clip_steps=self._settings.clip_steps)
+        settings = self._settings
+        drafts = self._player.play(
+            count, *counters, clip_steps=settings.clip_steps, same_start=settings.shared_starts > 0
+        )
         if episodes := [clip for draft in drafts for clip in draft.clips]:
             self._player.add_to_replay({f"played-{counters}": episodes})
             self._past.add(episodes)

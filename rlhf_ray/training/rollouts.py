@@ -54,13 +54,19 @@ class Round:
     """Env steps that the runners take while the learner is busy."""
 
     def __init__(
-        self, runners: Runners, weights: Weights, epsilon: float, steps: int, position: int
+        self,
+        runners: Runners,
+        weights: Weights,
+        epsilon: float,
+        steps: int,
+        position: int,
+        shared_seed: int | None,
     ) -> None:
         self._runners, self._submitted = runners, []
         players = (runners.remote_runners() or [LOCAL])[:steps]
         for i, runner in enumerate(players):
             share = len(range(i, steps, len(players)))
-            sampling = call_of(Runner.sample, weights, epsilon, share, position)
+            sampling = call_of(Runner.sample, weights, epsilon, share, position, shared_seed)
             self._submitted.append(runners.submit(runner, sampling))
 
     def collect(self) -> Sample:

@@ -59,8 +59,18 @@ class Runner:
         self._evaluation: tuple[int, GreedyEpisodes] | None = None
         self._solo_envs: dict[bool, Env] = {}  # by whether they draw
 
-    def sample(self, weights: Weights, epsilon: float, steps: int, position: int) -> Sample:
-        """Take `steps` steps in all. `position` is the run's step count, which seeds them."""
+    def sample(
+        self,
+        weights: Weights,
+        epsilon: float,
+        steps: int,
+        position: int,
+        shared_seed: int | None = None,
+    ) -> Sample:
+        """Take `steps` steps in all. `position` is the run's step count, which seeds them.
+
+        Some of the episodes begin from `shared_seed`.
+        """
         set_weights(self._network, weights)
         rng = self._config.rng("rollouts", self._index, position)
         explore_draws = rng.random(steps).tolist()
@@ -70,7 +80,7 @@ class Runner:
         for done in range(0, steps, env_count):
             # Rotated, so that every env gets its turn even in rounds shorter than one pass.
             slots = [(position + i) % env_count for i in range(min(env_count, steps - done))]
-            plays = [self._plays[s] or self._begin(s, rng, epsilon) for s in slots]
+            plays = [self._plays[s] or self._begin(s, rng, epsilon, shared_seed) for s in slots]
             actions = self._network.greedy(np.array([play.observations[-1] for play in plays]))
             for step, slot, play, action in zip(count(done), slots, plays, actions):
                 held = self._held_actions[slot]
@@ -85,10 +95,14 @@ class Runner:
             self._hand_over(slot, sample)
         return sample
 
-    def _begin(self, slot: int, rng: np.random.Generator, epsilon: float) -> Playthrough:
+    def _begin(
+        self, slot: int, rng: np.random.Generator, epsilon: float, shared_seed: int | None
+    ) -> Playthrough:
         factor = self._epsilon_factors[slot] = self._config.epsilon_spread ** rng.uniform(-1, 1)
         self._held_actions[slot].clear()
         seed, keep = int(rng.integers(2**31)), self._config.feedback == "reward-model"
+        if shared_seed is not None and seed < self._config.shared_starts * 2**31:
+            seed = shared_seed
         play = self._plays[slot] = self._envs.start(seed, min(1.0, epsilon * factor), keep)
         return play
 
