@@ -27,6 +27,17 @@ class PaidForLanding(gym.Wrapper):
         return observation, float(has_landed), terminated, *rest
 
 
+class CheckedForLanding(PaidForLanding):
+    """A ceiling: training gets the lander's own dense reward, and only checks the sparse one."""
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        self._is_check = (seed or 0) >= 2**31
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple:
+        return (super() if self._is_check else self.env).step(action)
+
+
 def landing_viewer(clip: Episode) -> float:
     """How near the pad it ended, how gently and upright it got there, and how soon it landed."""
     x, y, *_, angle = clip.observations[-1, :5].tolist()

@@ -25,7 +25,7 @@ class FeedbackSettings(DemoSettings):
     labels_from: Path | None = None
     """An earlier run whose answers this one starts from. They don't count towards the budget."""
     max_queries: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """The query budget. Unset: 10; 50 with no env reward; for a bonus, one an intervention."""
+    """The query budget. Unset: 20; 50 with no env reward; for a bonus, one an intervention."""
     clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
     """How many clips a query shows."""
     query_epsilons: Epsilons = (0.05, 0.1, 0.2, 0.3, 0.5)
@@ -49,11 +49,11 @@ class ScheduleSettings(FeedbackSettings):
     first_intervention: NonNegativeInt | None = None
     """The online step of the first. Unset: 1,024, or 0 for a reward model with demonstrations."""
     interventions: Annotated[int, Field(ge=0, le=1_000)] | None = None
-    """How many there are. Unset: 8; up to 18 with no env reward; 3 for a bonus."""
+    """How many. Unset: one a query, up to 20, or 18 with no env reward; 3 for a bonus."""
     intervention_gap: PositiveInt | None = None
-    """The first gap. Unset: 512; with no env reward, to fill 85% of steps; 1,024 for a bonus."""
+    """The first gap. Unset: 384; with no env reward, to fill 85% of steps; 1,024 for a bonus."""
     intervention_gap_growth: Annotated[float, Field(ge=1, le=2)] | None = None
-    """Each gap over the last. Unset: 1.5; less with no env reward; 1 for a bonus or a set gap."""
+    """Each gap over the last. Unset: 1.2; less with no env reward; 1 for a bonus or a set gap."""
     wait: bool = True
     """Wait for the answers at each intervention."""
     wait_timeout: PositiveFloat | None = None
@@ -73,7 +73,7 @@ class ScheduleSettings(FeedbackSettings):
             return self.max_queries
         if self.feedback == "bonus":
             return len(self.schedule_in_budget())
-        return 10 if self.uses_env_reward else 50
+        return 20 if self.uses_env_reward else 50
 
     def with_fixed_schedule(self) -> Self:
         """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
@@ -84,7 +84,9 @@ class ScheduleSettings(FeedbackSettings):
         if learns_reward:
             first = 0 if self.demos else min(gap, self.steps // 4)
             # Beside the env's reward, answers are worth most early, before it has been found.
-            count, growth = (8, 1.5) if self.uses_env_reward else (18, 1.03)
+            count, growth = (
+                (min(20, self.query_budget), 1.2) if self.uses_env_reward else (18, 1.03)
+            )
             teaching = self.query_budget - self.last_query_count()
             if not self.uses_env_reward and self.interventions is None and 0 < teaching < count:
                 # Or all would be spent before the policy shows what it makes of them.
@@ -96,7 +98,7 @@ class ScheduleSettings(FeedbackSettings):
         if learns_reward:
             gaps = sum(growth**i for i in range(count - 1)) or 1
             gap = max(1, round((span * self.steps - first) / gaps))
-            gap = min(gap, 512) if self.uses_env_reward else gap
+            gap = min(gap, 384) if self.uses_env_reward else gap
         return self.replace(
             first_intervention=first,
             interventions=count,
@@ -163,6 +165,11 @@ class RewardModelSettings(ScheduleSettings):
     """Take demonstrations to be better than the first episodes. Wrong for poor demonstrators."""
     finalist_episodes: PositiveInt = 20
     """With no env reward, the episodes that each of the last snapshots plays to be chosen."""
+
+    @property
+    def adds_to_env_reward(self) -> bool:
+        """Whether the learned reward is there for what the env's leaves out."""
+        return self.uses_env_reward and self.only_as_needed
 
     def with_clip_steps(self, frames_per_second: float) -> Self:
         """With `clip_seconds` in steps."""

@@ -112,11 +112,11 @@ class Checks:
             self.best = sorted([(mean, snapshot), *self.best], key=lambda pair: -pair[0])
             del self.best[_BEST_KEPT:]
 
-    def finish(self, latest: Snapshot) -> None:
+    def finish(self, latest: Snapshot, may_stop: bool) -> None:
         """At the end of training, so that the newest policy has its check too."""
         self.settle()
         if self.counters.checked_at < latest.env_steps:
-            self.begin(latest)
+            self.begin(latest, may_stop)
             self.settle()
 
     def choose(self, latest: Snapshot) -> Snapshot:

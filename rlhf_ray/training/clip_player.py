@@ -43,7 +43,12 @@ class ClipPlayer:
         return sum(lengths) / len(lengths) if lengths else progress.online_steps / self.num_envs
 
     def play(
-        self, count: int, *counters: int, clip_steps: int | None = None, same_start: bool = False
+        self,
+        count: int,
+        *counters: int,
+        clip_steps: int | None = None,
+        same_start: bool = False,
+        epsilon_factor: float = 1,
     ) -> list[Draft]:
         """New episodes at varied epsilons, for as many of `count` queries as there is room for."""
         settings, size = self.settings, self.settings.clips_per_query
@@ -60,7 +65,7 @@ class ClipPlayer:
             at_once = max(1, int(steps_left / (size * _LONG_EPISODE * usual))) if usual else 1
             wave, seeds = seeds[: at_once * size], seeds[at_once * size :]
             limit = min(longest, steps_left // len(wave))
-            epsilons = cycle(settings.clip_epsilons())
+            epsilons = cycle(epsilon_factor * each for each in settings.clip_epsilons())
             jobs = [PlayJob(seed, next(epsilons), limit, self.needs_videos) for seed in wave]
             played = self.play_jobs([(weights, job) for job in jobs])
             lengths = [len(clip) for draft in played for clip in draft.clips]

@@ -17,6 +17,7 @@ from rlhf_ray.training.progress import Progress
 
 _POLL_SECONDS = 0.2
 _STEPS_MARGIN = 1.5  # episodes grow longer as the agent learns
+_SPARING = 3  # after this many answers that add nothing, one intervention in this many asks
 _ADDED_INTERVENTIONS = 6
 _ADDED_SPAN = 0.85  # of the steps that are left
 
@@ -121,6 +122,28 @@ class Interventions:
         return min(wanted, self.queries_left)
 
     @property
+    def may_hide_a_wish(self) -> bool:
+        """Answers about failures may repeat the env's reward, and yet those about success not."""
+        is_free = not (self._counters.has_asked_last_queries or self._counters.unsettled)
+        return (
+            is_free
+            and self._method.repeats_env_reward
+            and self.queries_left > 1
+            and bool(self._upcoming)
+        )
+
+    @property
+    def awaits_last_answers(self) -> bool:
+        return self._counters.has_asked_last_queries and bool(self._counters.unsettled)
+
+    @property
+    def _is_sparing(self) -> bool:
+        """Unless the user said how much to ask, answers that add nothing are seldom asked for."""
+        settings = self._settings
+        is_default = settings.max_queries is None and settings.intervention_steps is None
+        return is_default and self._method.repeats_env_reward
+
+    @property
     def own_answers(self) -> list[Answer]:
         return [answer for answer in self.answers if not answer.query.startswith(IMPORTED_PREFIX)]
 
@@ -167,6 +190,8 @@ class Interventions:
     def intervene(self) -> None:
         progress, counters, upcoming = self._progress, self._counters, self._upcoming
         count = math.ceil(self._queries_to_spread / len(upcoming))
+        if self._is_sparing and len(self.answers) >= _SPARING:
+            count = min(count, int(self.made % _SPARING == 0))
         if count and progress.online_steps < upcoming[0] and not self._has_hurried:
             self._has_hurried = True
             logger.warning("Asking ahead of the schedule, so that every query fits in --steps.")
@@ -178,12 +203,13 @@ class Interventions:
             counters.added_steps.pop(0)
 
     def ask_last_queries(self) -> None:
-        """Those that test the policy."""
-        self._ask_unscheduled(self.last_queries_left, is_last=True)
+        """Those about the policy that is to be delivered."""
+        self._ask_unscheduled(self.last_queries_left or 1, is_last=True)
         self._counters.has_asked_last_queries = True
 
     def own_up_to_unasked_queries(self, is_solved: bool) -> None:
-        if (left := self.queries_left) and (self._settings.max_queries or not is_solved):
+        is_expected = self._is_sparing or (is_solved and not self._settings.max_queries)
+        if (left := self.queries_left) and not is_expected:
             cause = "the env was solved first" if is_solved else "--steps had no room for them"
             budget = self._settings.query_budget
             logger.warning(f"{left} of the {budget} queries were not asked: {cause}.")

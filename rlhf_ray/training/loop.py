@@ -92,7 +92,7 @@ class Loop:
         if self.checks.delivered:
             return "finished"
         if self.checks.is_solved:
-            return "finishing"
+            return "waiting" if self.interventions.awaits_last_answers else "finishing"
         if self._round:
             return "online"
         if self.counters.offline_updates_due:
@@ -150,16 +150,26 @@ class Loop:
                 break
 
             else:
-                # The last queries, if any are kept back, test what is about to be delivered.
-                self.checks.finish(latest := self.snapshot())
-                self.method.observe_policy(latest)
-                if self.interventions.last_queries_left:
-                    self.interventions.ask_last_queries()
-                    break
-                self.interventions.own_up_to_unasked_queries(self.checks.is_solved)
-                chosen = self.method.conclude() or self.checks.choose(latest)
-                self.checks.deliver(chosen, find_scorer(config.teacher, self.env.spaces))
-                self._round = None
+                self._finish()
+                break
+
+    def _finish(self) -> None:
+        """Ask about what is to be delivered. Then deliver it, unless that revealed a wish."""
+        checks, interventions = self.checks, self.interventions
+        checks.finish(latest := self.snapshot(), not self._has_more_to_learn)
+        self.method.observe_policy(latest)
+        has_room = checks.is_solved and self.progress.env_steps < self.config.steps
+        if interventions.last_queries_left or (has_room and interventions.may_hide_a_wish):
+            interventions.ask_last_queries()
+        elif has_room and self._has_more_to_learn:
+            checks.withdraw()
+        else:
+            interventions.own_up_to_unasked_queries(checks.is_solved)
+            once_solved = self.env.reward_threshold if checks.counters.steps_to_solve else None
+            preferred = self.method.conclude(once_solved)
+            chosen = checks.choose(latest) if checks.is_solved or not preferred else preferred
+            checks.deliver(chosen, find_scorer(self.config.teacher, self.env.spaces))
+            self._round = None
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.progress.env_steps, self.learners.one(Learner.policy_weights))

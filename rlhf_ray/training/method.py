@@ -66,14 +66,19 @@ class FeedbackMethod(ABC):
         """Whether the answers change any reward."""
         return True
 
+    @property
+    def repeats_env_reward(self) -> bool:
+        """Whether the answers so far have said nothing that the env's reward doesn't."""
+        return False
+
     def metrics(self) -> dict[str, float]:
         return {}
 
     def findings(self, keys: Sequence[str], answers: Sequence[Answer], is_final: bool) -> Findings:
         return Findings()
 
-    def conclude(self) -> Snapshot | None:
-        """The policy to deliver. None leaves it to the env's reward."""
+    def conclude(self, least_return: float | None) -> Snapshot | None:
+        """The policy to deliver, of those that earn so much. None leaves it to the env's reward."""
         return None
 
     def reopen(self, at_same_step: bool) -> None:

@@ -28,7 +28,7 @@ from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 
 _ACCURACY_WINDOW = 20  # answers
 _FOLDS = 3
-_LATEST = 3  # answers
+_IN_A_ROW = 3  # answers
 # Shares of pairs that the env's returns don't explain: slips make the first, a wish the second.
 _UNEXPLAINED = (0.1, 0.3)
 _MEMORY_RANKINGS = (9, 60)  # the fewest that can tell, and the most that are used
@@ -98,12 +98,13 @@ class RewardFitting:
 
     def _needed_weight(self, rankings: Sequence[Ranking]) -> float:
         """A model of answers that only repeat the env's reward would be a noisy copy of it."""
-        if not (self._settings.uses_env_reward and self._settings.only_as_needed):
+        if not self._settings.adds_to_env_reward:
             return float(bool(rankings))
         pairs = (pair_accuracy([c.total_reward for c in r.clips], r.ranks) for r in rankings)
         counts = [PairCount.of_ranking(*each) for each in pairs]
         # A wish may show only once the task is nearly learned.
-        shares = [PairCount.total(some).share for some in (counts, counts[-_LATEST:])]
+        starts = range(max(1, len(counts) - _IN_A_ROW + 1))
+        shares = [PairCount.total(counts[i : i + _IN_A_ROW]).share for i in starts]
         explained = min((share for share in shares if share is not None), default=1)
         return float(np.interp(1 - explained, _UNEXPLAINED, (0, 1)))
 

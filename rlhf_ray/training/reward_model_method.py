@@ -34,6 +34,8 @@ from rlhf_ray.training.progress import RECENT_EPISODES, History, Snapshot
 from rlhf_ray.training.reward_fitting import RewardFitting
 from rlhf_ray.training.runner import Runner
 
+_SOLUTION_EPSILONS = 0.1  # times those of a query
+
 logger = logging.getLogger(__name__)
 
 
@@ -69,6 +71,10 @@ class RewardModelMethod(FeedbackMethod):
     def is_teaching(self) -> bool:
         return self.figures.rankings_fitted > 0
 
+    @property
+    def repeats_env_reward(self) -> bool:
+        return self._settings.adds_to_env_reward and not self.is_teaching
+
     def findings(self, keys: Sequence[str], answers: Sequence[Answer], is_final: bool) -> Findings:
         trust = self.fitting.trust.by_labeller()
         verdict = judge(
@@ -84,12 +90,13 @@ class RewardModelMethod(FeedbackMethod):
         (self._past.add_demonstrations if are_demonstrations else self._past.add)(episodes)
 
     def observe_policy(self, snapshot: Snapshot) -> None:
-        if not self._settings.uses_env_reward:
+        settings = self._settings
+        if not settings.uses_env_reward or (settings.only_as_needed and self.is_teaching):
             self._finalists.add(snapshot)
 
-    def conclude(self) -> Snapshot | None:
+    def conclude(self, least_return: float | None) -> Snapshot | None:
         self._counters.memory_would_help = self.fitting.would_memory_help()
-        return self._finalists.choose(self._blind_test.judged_at)
+        return self._finalists.choose(self._blind_test.judged_at, least_return)
 
     def reopen(self, at_same_step: bool) -> None:
         self._blind_test.forget()
@@ -125,6 +132,9 @@ class RewardModelMethod(FeedbackMethod):
     def propose(
         self, intervention: int, count: int, known: Mapping[str, Query], is_last: bool
     ) -> list[Draft]:
+        if is_last and self._settings.uses_env_reward:
+            # Clips that all do the task show whether the teacher wants anything more.
+            return self._play(count, intervention, len(known), is_solution=True)
         if is_last and (chosen := self._finalists.choose()):
             return self._blind_test.propose(chosen, count, len(known))
         self._blind_test.keep_untaught_policy()
@@ -188,13 +198,16 @@ class RewardModelMethod(FeedbackMethod):
                 )
         return self._replays_exactly
 
-    def _play(self, count: int, *counters: int) -> list[Draft]:
+    def _play(self, count: int, *counters: int, is_solution: bool = False) -> list[Draft]:
         """New episodes, for when too few have ended or they can't be filmed afterwards."""
         if not count:
             return []
-        settings = self._settings
         drafts = self._player.play(
-            count, *counters, clip_steps=settings.clip_steps, same_start=settings.shared_starts > 0
+            count,
+            *counters,
+            clip_steps=self._settings.clip_steps,
+            same_start=self._settings.shared_starts > 0 and not is_solution,
+            epsilon_factor=_SOLUTION_EPSILONS if is_solution else 1,
         )
         if episodes := [clip for draft in drafts for clip in draft.clips]:
             self._player.add_to_replay({f"played-{counters}": episodes})
