@@ -98,6 +98,19 @@ def prefers_the_target(clip):
     return float(closeness(clip.observations[1:, 0]).sum())
 
 
+class Ledge(Line):
+    """Pays 1 for each step, until it falls off on the left."""
+
+    def step(self, action):
+        seen, _, _, is_over, info = super().step(action)
+        return seen, 1.0, bool(self.x < -1.2), is_over, info
+
+
+def prefers_to_last_and_then_the_target(clip):
+    """Of clips that were played mostly at random, it asks no more than the env does."""
+    return len(clip) + (clip.epsilon < 0.2) * prefers_the_target(clip) / 20
+
+
 def prefers_nothing(clip):
     return None
 

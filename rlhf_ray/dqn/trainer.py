@@ -23,6 +23,7 @@ from rlhf_ray.errors import UserError
 _MAX_BLOCK_UPDATES = 16
 _MAX_BLOCK_ROWS = 4_096
 _MANY_INPUTS = 32  # with fewer, `input_decay` mostly removes those of slight but real use
+_LEAST_CUT = 0.05  # of `input_decay`
 # What an update reads. Each is frozen, or holds tensors that are changed in place.
 _TRACED = {"_settings", "_optimizer", "_penalty_weight", "reward_scale", "network", "target"}
 
@@ -117,8 +118,11 @@ class Trainer:
     def _shrink_inputs(self, amount: float) -> None:
         """A group lasso's step: an observed number that keeps no use loses all its weights."""
         weight, is_flag = self._parameters[0], (self.network.spread == 1) & self._is_standardized
+        sizes = weight.norm(dim=0)
+        # The most used are spared, or all would be so small that each update is mostly noise.
+        cuts = amount * (1 + _LEAST_CUT - sizes / sizes.max()).clamp_(max=1)
         # A flag that is seldom set has few updates in which to earn its weights back.
-        weight.mul_(torch.where(is_flag, 1, (1 - amount / weight.norm(dim=0)).clamp_(min=0)))
+        weight.mul_(torch.where(is_flag, 1, (1 - cuts / sizes).clamp_(min=0)))
 
     def _checked_means(self, count: int) -> dict[str, float]:
         loss, target, size = torch.cat([self._totals / count, self._weights.norm()[None]]).tolist()

@@ -108,6 +108,13 @@ def excerpts(
     return found
 
 
+def better_half(parts: Sequence[Excerpt], fewest: int) -> list[Excerpt]:
+    """By env return: what is wanted besides the task shows in the play that does it best."""
+    returns = [part.episode.total_reward for part in parts]
+    least = sorted(returns, reverse=True)[: max(fewest, len(parts) // 2) + 1][-1]
+    return [part for part, paid in zip(parts, returns, strict=True) if paid >= least]
+
+
 def disagreement(scores: np.ndarray) -> np.ndarray:
     """The members' variance in P(i beats j), summed over pairs. Members are the first axis."""
     return expit(scores[..., :, None] - scores[..., None, :]).var(axis=0).sum(axis=(-1, -2)) / 2

@@ -102,6 +102,7 @@ def in_words(summary: Mapping[str, Any], run: str) -> list[str]:
     elif taught is False:
         lines.append(
             "The model found no steady pattern in the answers. Check that they are consistent, and "
-            f"that what they judge is in the observation. If so, give it more: {more}"
+            "that what they judge is in the observation (for order or smoothness, train with "
+            f"--set memory=true). If so, give it more: {more}"
         )
     return lines

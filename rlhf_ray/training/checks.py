@@ -119,8 +119,20 @@ class Checks:
             self.begin(latest, may_stop)
             self.settle()
 
-    def choose(self, latest: Snapshot) -> Snapshot:
-        """The confirmed snapshot, or else the winner of a run-off among the best and the latest."""
+    @property
+    def least_return(self) -> float | None:
+        """What a policy must earn to be delivered for another merit. None until one has."""
+        return self._threshold if self.counters.steps_to_solve else None
+
+    def choose(self, latest: Snapshot, preferred: Snapshot | None) -> Snapshot:
+        """The teacher's favourite, unless it has lost the task.
+
+        Failing that, the confirmed snapshot, or the winner of a run-off among the best and latest.
+        """
+        if preferred and (self.least_return is None or not self._settings.uses_env_reward):
+            return preferred
+        if preferred and self._passes(self._play_on(preferred, "favourite", [], 0), margin=0):
+            return preferred
         if self.is_solved:
             return self.best[0][1]
         rivals = [latest, *(s for _, s in self.best if s.env_steps != latest.env_steps)]

@@ -13,7 +13,7 @@ from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.progress import Snapshot
 from rlhf_ray.training.rollouts import Evaluation, Runners
 
-_KEPT = 8
+_KEPT, _KEPT_BESIDE_A_TASK = 8, 16  # those that fail the task drop out
 _DOUBT = 2.0  # standard errors by which an env return may trail the best
 
 
@@ -26,7 +26,8 @@ class Finalists:
 
     def add(self, snapshot: Snapshot) -> None:
         if not self._snapshots or self._snapshots[-1].env_steps < snapshot.env_steps:
-            self._snapshots = [*self._snapshots, snapshot][-_KEPT:]
+            kept = _KEPT_BESIDE_A_TASK if self.settings.uses_env_reward else _KEPT
+            self._snapshots = [*self._snapshots, snapshot][-kept:]
 
     def forget_last(self) -> None:
         del self._snapshots[-1:]

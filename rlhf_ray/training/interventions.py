@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from rlhf_ray.config.feedback import ScheduleSettings
+from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.envs.memory import with_memory, without_memory
-from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.feedback.query import IMPORTED_PREFIX, Answer, Query, Teacher, count_given
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.method import FeedbackMethod
@@ -18,6 +18,7 @@ from rlhf_ray.training.progress import Progress
 _POLL_SECONDS = 0.2
 _STEPS_MARGIN = 1.5  # episodes grow longer as the agent learns
 _SPARING = 3  # after this many answers that add nothing, one intervention in this many asks
+_WATCHABLE_SECONDS = 1.0
 _ADDED_INTERVENTIONS = 6
 _ADDED_SPAN = 0.85  # of the steps that are left
 
@@ -46,18 +47,13 @@ class Interventions:
     def __init__(
         self,
         settings: ScheduleSettings,
-        spaces: Spaces,
+        env: EnvFacts,
         teacher: Teacher,
         method: FeedbackMethod,
         progress: Progress,
         on_answers: Callable[[], None],
     ) -> None:
-        self._settings, self._spaces, self._teacher, self._method = (
-            settings,
-            spaces,
-            teacher,
-            method,
-        )
+        self._settings, self._env, self._teacher, self._method = settings, env, teacher, method
         self._progress, self._on_answers, self._counters = progress, on_answers, _Counters()
         self._schedule, self._scheduled = settings.schedule_in_budget(), len(settings.schedule())
         self._opened: Counter[int] = Counter()  # queries in the store, by intervention
@@ -190,8 +186,8 @@ class Interventions:
     def intervene(self) -> None:
         progress, counters, upcoming = self._progress, self._counters, self._upcoming
         count = math.ceil(self._queries_to_spread / len(upcoming))
-        if self._is_sparing and len(self.answers) >= _SPARING:
-            count = min(count, int(self.made % _SPARING == 0))
+        if self._is_sparing:
+            count = int(min(count, self._spared_count()))
         if count and progress.online_steps < upcoming[0] and not self._has_hurried:
             self._has_hurried = True
             logger.warning("Asking ahead of the schedule, so that every query fits in --steps.")
@@ -201,6 +197,13 @@ class Interventions:
         else:
             self._ask_unscheduled(count)
             counters.added_steps.pop(0)
+
+    def _spared_count(self) -> float:
+        lengths = self._progress.recent_lengths
+        is_brief = sum(lengths) < len(lengths) * self._env.frames_per_second * _WATCHABLE_SECONDS
+        if is_brief and self.made < len(self._schedule) / 2:
+            return 0  # the env's reward may soon make them longer
+        return int(self.made % _SPARING == 0) if len(self.answers) >= _SPARING else math.inf
 
     def ask_last_queries(self) -> None:
         """Those about the policy that is to be delivered."""
@@ -224,7 +227,7 @@ class Interventions:
         keys = [key for j in range(count) if (key := query_key(index, j)) not in self.queries]
         drafts = self._method.propose(index, len(keys), self.queries, is_last) if keys else []
         for key, draft in zip(keys, drafts, strict=False):
-            clips = tuple(without_memory(clip, self._spaces) for clip in draft.clips)
+            clips = tuple(without_memory(clip, self._env.spaces) for clip in draft.clips)
             self._teacher.ask(Query(key, self._progress.env_steps, clips), draft.videos)
         self._counters.unsettled.append([index, self._progress.online_steps])
         self.sync()
@@ -251,7 +254,7 @@ class Interventions:
         open_keys = self._teacher.open_queries()
         self.answers = self._teacher.answers()
         for query in self._teacher.queries(list(self.queries)):
-            clips = tuple(with_memory(clip, self._spaces) for clip in query.clips)
+            clips = tuple(with_memory(clip, self._env.spaces) for clip in query.clips)
             self.queries[query.key] = replace(query, clips=clips)
             if query.key.startswith("intervention-"):
                 self._opened[int(query.key.split("-")[1])] += 1

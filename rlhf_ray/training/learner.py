@@ -37,6 +37,7 @@ class Learner:
         self.trainer = Trainer(config, network, self.replay, rank)
         self._parts: Sequence[torch.Tensor] = ()
         self._reward_model: RewardModel | None = None
+        self._largest_env_scale: float | None = None
         self._online_steps = 0  # of the whole run, for RUNE's schedule
 
     def add_demonstrations(self, segments: Sequence[Segment]) -> None:
@@ -50,10 +51,12 @@ class Learner:
     def set_bonuses(self, bonuses: Mapping[str, np.ndarray]) -> None:
         self.replay.set_bonuses(bonuses)
 
-    def set_reward_model(self, weights: Weights, online_steps: int) -> None:
+    def set_reward_model(
+        self, weights: Weights, largest_env_scale: float | None, online_steps: int
+    ) -> None:
         """Relabel the whole replay."""
         self._reward_model = build_reward_model(self._config, self._spaces, self._device, weights)
-        self._online_steps = online_steps
+        self._largest_env_scale, self._online_steps = largest_env_scale, online_steps
         self._relabel_all()
 
     def _relabel_all(self) -> None:
@@ -62,12 +65,14 @@ class Learner:
 
     def _relabel(self, table: StepTable, first_step: int) -> None:
         if self._reward_model and table.steps_written > first_step:
+            # Learned rewards have their size already, and replay holds rewards unscaled.
+            scale = self.trainer.reward_scale * self._config.total_reward_weight
             for rows in table.rows_since(first_step).split(_RELABEL_ROWS):
-                rewards = self._reward_model.rewards(table.steps(rows), self._online_steps)
-                # Learned rewards have their size already, and replay holds rewards unscaled.
-                table.feedback_rewards[rows] = rewards / (
-                    self.trainer.reward_scale * self._config.total_reward_weight
-                )
+                rewards = self._reward_model.rewards(table.steps(rows), self._online_steps) / scale
+                if self._largest_env_scale:
+                    excess = (1 - self._largest_env_scale / scale).clamp(min=0)
+                    rewards -= excess * self._config.env_reward_weight * table.env_rewards[rows]
+                table.feedback_rewards[rows] = rewards
 
     def count_offline_steps(self) -> int:
         return len(self.replay.offline)

@@ -69,7 +69,7 @@ class Loop:
             else BonusMethod(config, player)
         )
         self.interventions = Interventions(
-            config, env.spaces, teacher, self.method, self.progress, self._plan_updates_on_answers
+            config, env, teacher, self.method, self.progress, self._plan_updates_on_answers
         )
         self.checks = Checks(config, env.reward_threshold, runners, self.progress, self.history)
         self._acting_weights = partial(learners.one, Learner.acting_weights)
@@ -165,9 +165,7 @@ class Loop:
             checks.withdraw()
         else:
             interventions.own_up_to_unasked_queries(checks.is_solved)
-            once_solved = self.env.reward_threshold if checks.counters.steps_to_solve else None
-            preferred = self.method.conclude(once_solved)
-            chosen = checks.choose(latest) if checks.is_solved or not preferred else preferred
+            chosen = checks.choose(latest, self.method.conclude(checks.least_return))
             checks.deliver(chosen, find_scorer(self.config.teacher, self.env.spaces))
             self._round = None
 

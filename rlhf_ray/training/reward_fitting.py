@@ -16,6 +16,7 @@ from rlhf_ray.envs.lockstep import standard_error
 from rlhf_ray.envs.memory import with_memory
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.balance import Balance, balance
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.selection import PastEpisodes, excerpts, marks_of
 from rlhf_ray.feedback.trust import Trust
@@ -28,9 +29,6 @@ from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 
 _ACCURACY_WINDOW = 20  # answers
 _FOLDS = 3
-_IN_A_ROW = 3  # answers
-# Shares of pairs that the env's returns don't explain: slips make the first, a wish the second.
-_UNEXPLAINED = (0.1, 0.3)
 _MEMORY_RANKINGS = (9, 60)  # the fewest that can tell, and the most that are used
 _MEMORY_LEAD = 2.0  # standard errors
 _MEMORY_GAIN = 0.05  # in accuracy
@@ -39,6 +37,7 @@ _MEMORY_GAIN = 0.05  # in accuracy
 @dataclass
 class _Counters:
     rankings_fitted: int = 0
+    largest_env_scale: float | None = None  # at which its reward is as large as the learned one
     held_out: list[list[int]] = field(default_factory=list)  # pairs right, of how many, by answer
 
 
@@ -75,8 +74,8 @@ class RewardFitting:
         may_have_changed = revised and is_new
         if len(rankings) <= counters.rankings_fitted and not may_have_changed:
             return False
-        weight = self._needed_weight(rankings)
-        if not weight:
+        shares, counters.largest_env_scale = self._balance(), None
+        if not shares.learned:
             self.model.scale.zero_()
             had_a_fit, counters.rankings_fitted = counters.rankings_fitted > 0, 0
             return had_a_fit
@@ -92,21 +91,19 @@ class RewardFitting:
         self._score_unseen(rankings[counters.rankings_fitted :], [queries[key] for key in fitted])
         if len(rankings) > counters.rankings_fitted or may_have_changed:
             self._fit(self._by_trust(rankings, [answer.labeller for answer in ranked]))
-        self.model.normalise(self._steps(self.model, usual))
-        self.model.scale.mul_(weight)
+        self.model.normalise(steps := self._steps(self.model, usual))
+        paid = float(np.linalg.norm(np.concatenate([episode.rewards for episode in usual])))
+        if shares.env_is_coarse and paid:
+            learned = float(self.model.member_rewards(steps).mean(0).norm())
+            counters.largest_env_scale = learned / paid or None
+        self.model.scale.mul_(shares.learned)
         return True
 
-    def _needed_weight(self, rankings: Sequence[Ranking]) -> float:
-        """A model of answers that only repeat the env's reward would be a noisy copy of it."""
+    def _balance(self) -> Balance:
         if not self._settings.adds_to_env_reward:
-            return float(bool(rankings))
-        pairs = (pair_accuracy([c.total_reward for c in r.clips], r.ranks) for r in rankings)
-        counts = [PairCount.of_ranking(*each) for each in pairs]
-        # A wish may show only once the task is nearly learned.
-        starts = range(max(1, len(counts) - _IN_A_ROW + 1))
-        shares = [PairCount.total(counts[i : i + _IN_A_ROW]).share for i in starts]
-        explained = min((share for share in shares if share is not None), default=1)
-        return float(np.interp(1 - explained, _UNEXPLAINED, (0, 1)))
+            return Balance(learned=float(bool(self._rankings)))
+        returns = [[clip.total_reward for clip in each.clips] for each in self._rankings]
+        return balance(returns, [each.ranks for each in self._rankings])
 
     def would_memory_help(self) -> bool:
         """Whether it predicts left-out answers much better, by cross-validation."""

@@ -17,6 +17,7 @@ from rlhf_ray.feedback.selection import (
     RECENT,
     Excerpt,
     PastEpisodes,
+    better_half,
     choose_queries,
     excerpts,
     guessed_scores,
@@ -164,9 +165,11 @@ class RewardModelMethod(FeedbackMethod):
         """Queries about past episodes. People get those that can be filmed again."""
         settings = self._settings
         parts = excerpts(episodes, settings.clip_steps, rng)
-        clips = [part.clip for part in parts]
-        scores = None
-        if settings.query_selection == "disagreement":
+        is_disputed = settings.query_selection == "disagreement"
+        if is_disputed and settings.adds_to_env_reward:
+            parts = better_half(parts, (1 + count) * settings.clips_per_query)
+        clips, scores = [part.clip for part in parts], None
+        if is_disputed:
             is_fitted = self.figures.rankings_fitted
             scores = self.fitting.scores(clips) if is_fitted else guessed_scores(clips, rng)
         chosen = choose_queries(clips, scores, asked, (count, settings.clips_per_query), rng)
@@ -224,5 +227,5 @@ class RewardModelMethod(FeedbackMethod):
             self._history.log(self._player.progress.env_steps, metrics)
 
     def _relabel(self) -> None:
-        steps = self._player.progress.online_steps
-        self._player.learners.all(Learner.set_reward_model, get_weights(self.model), steps)
+        steps, scale = self._player.progress.online_steps, self.fitting.counters.largest_env_scale
+        self._player.learners.all(Learner.set_reward_model, get_weights(self.model), scale, steps)

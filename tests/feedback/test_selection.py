@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from rlhf_ray.feedback.selection import PastEpisodes, choose_queries, disagreement, excerpts
+from rlhf_ray.feedback.selection import (
+    PastEpisodes,
+    better_half,
+    choose_queries,
+    disagreement,
+    excerpts,
+)
 from tests.support import episode, small
 
 CLIPS = [episode([i, 0], [0]) for i in range(6)]
@@ -44,3 +50,21 @@ def test_clips_have_the_set_length_and_only_the_last_ends_the_episode():
     assert [(p.start, p.stop) for p in excerpts([whole], None, np.random.default_rng(0))] == [
         (0, 30)
     ]
+
+
+@pytest.mark.parametrize(("doubt", "expected"), [(1.5, [0, 1]), (0.1, [4, 5])])
+def test_clips_from_one_start_are_chosen_unless_they_hardly_differ(doubt, expected):
+    clips = [episode([i, 0], [0], seed=max(1, i)) for i in range(6)]
+    scores = np.array([[doubt, -doubt, 0, 0, 2, -2], [-doubt, doubt, 0, 0, -2, 2]])
+    assert (
+        sorted(choose_queries(clips, scores, [], (1, 2), np.random.default_rng(0))[0]) == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("returns", "kept"),
+    [(range(10), [4, 5, 6, 7, 8, 9]), ([0] * 9 + [1], [0] * 9 + [1]), ([1, 2], [1, 2])],
+)
+def test_beside_a_task_the_better_half_is_asked_about_with_its_equals(returns, kept):
+    parts = excerpts([episode([0, 0], [paid]) for paid in returns], None, np.random.default_rng(0))
+    assert [part.clip.total_reward for part in better_half(parts, fewest=3)] == kept

@@ -136,9 +136,9 @@ def test_each_video_is_of_the_stored_episode(chance, pays, steps_played_for_rank
     for query in store.queries():
         for position, clip in enumerate(query.clips):
             frames = np.array(frames_of(store.video(query.key, position)))
-            # The blind test plays each seed a second time, for its last two clips.
-            play = query.key == store.keys()[-1] and position >= 3
-            assert frames[0, 10, 10::20, 1].argmin() == NotedWalk.goals[clip.seed][play]
+            goals = NotedWalk.goals[clip.seed]  # one for each time that it was played
+            goal = goals.pop(0) if chance == "own" else goals[0]
+            assert frames[0, 10, 10::20, 1].argmin() == goal
             assert (frames[:, 30, 10::20, 0].argmin(axis=1) == clip.observations[:, 0]).all()
 
 
@@ -218,5 +218,57 @@ def test_answers_that_say_more_than_the_env_s_reward_teach_before_the_run_may_st
         steps=50_000,
     )
     assert loop.interventions.queries_answered == 12
-    assert 1.25 * 2_560 <= loop.checks.delivered.env_steps < 5_000
+    assert 1.25 * 2_560 <= loop.progress.env_steps < 5_000
     assert true_return(loop.policy()) > TAUGHT_RETURN
+
+
+def test_by_default_answers_that_add_nothing_are_seldom_asked_for(caplog):
+    default = {"max_queries": None, "intervention_steps": None, "interventions": 12}
+    loop = joined("oracle", **default, first_intervention=256, intervention_gap=128)
+    asked_at = sorted({query.step for query in loop.interventions.queries.values()})
+    assert asked_at == [256 + 128 * i for i in (0, 1, 3, 6, 9)]
+    assert "not asked" not in caplog.text
+
+
+def test_a_style_that_only_shows_in_success_is_found_before_the_run_stops():
+    settings = {
+        "env": "tests.toy_envs:Ledge",
+        "reward_threshold": 19,
+        "max_queries": 12,
+        "intervention_steps": [64, 4_000, 4_500, 5_000],
+        "steps": 20_000,
+    }
+    styled = joined("tests.toy_envs:prefers_to_last_and_then_the_target", **settings)
+    assert styled.checks.counters.steps_to_solve < 4_000
+    assert styled.interventions.queries_answered == 12
+    assert np.mean(styled.checks.counters.final_returns) >= 19
+    assert true_return(styled.policy()) > TAUGHT_RETURN
+    plain = joined("oracle", **settings)
+    assert plain.interventions.queries_answered == 3 + 1
+    assert plain.progress.env_steps < 4_000
+
+
+@pytest.mark.parametrize("share", [0.5, 0])
+def test_a_query_s_clips_share_their_start(share):
+    loop = run_until(loop_for(preferences(shared_starts=share, steps=2_000, max_queries=5)))
+    queries = list(loop.interventions.queries.values())[:-1]  # the last is the blind test
+    starts = [len({clip.observations[0, 0] for clip in query.clips}) for query in queries]
+    assert (starts.count(1) >= 2) if share else (set(starts) == {5})
+    assert all(len({clip.actions.tobytes() for clip in query.clips}) > 1 for query in queries)
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(0.5, 5), (30, 20), (None, 20)])
+def test_a_part_of_a_long_episode_is_shown(seconds, steps):
+    loop = run_until(loop_for(preferences(clip_seconds=seconds, steps=600, max_queries=4)))
+    assert {len(c) for query in loop.interventions.queries.values() for c in query.clips} == {steps}
+
+
+@pytest.mark.parametrize("reward_scale", [5, 0.01])
+def test_an_env_reward_that_ties_is_no_larger_than_the_learned_one(reward_scale):
+    settings = {"env": "tests.toy_envs:Ledge", "steps": 600, "reward_scale": reward_scale}
+    loop = joined("tests.toy_envs:prefers_the_target", **settings)
+    rows = (table := loop.learners.learner.replay.online).rows_since(0)
+    learned = loop.method.model.rewards(table.steps(rows), 0)
+    paid = reward_scale * table.batch(rows, 1, 1.0, 1.0).returns - learned
+    size = float(loop.method.model.member_rewards(table.steps(rows)).mean(0).square().mean().sqrt())
+    assert paid.numpy() == pytest.approx(min(reward_scale, size), rel=0.2)

@@ -1,6 +1,7 @@
 """What lets the model make do with few rankings: which clips, when, and which policy wins."""
 
 import numpy as np
+import pytest
 
 from rlhf_ray.config.config import Config
 from rlhf_ray.episode import Episode
@@ -33,8 +34,23 @@ def test_more_episodes_are_kept_when_they_are_short():
 
 def test_one_members_wild_guess_does_not_choose_the_finalist(monkeypatch):
     scores = {1: np.array([[3.0], [3.0], [3.0]]), 2: np.array([[0.0], [0.0], [50.0]])}
-    monkeypatch.setattr(Finalists, "_play", lambda _, snapshot: snapshot.env_steps)
-    finalists = Finalists(Config(), None, scores.get)
+    monkeypatch.setattr(Finalists, "_judge", lambda _, snapshot: (scores[snapshot.env_steps], [0]))
+    finalists = Finalists(Config(), None, None)
     for steps in scores:
         finalists.add(Snapshot(steps, {}))
     assert finalists.choose().env_steps == 1
+
+
+@pytest.mark.parametrize(("least_return", "winner"), [(None, 2), (5, 3), (9.5, 1), (11, None)])
+def test_beside_a_task_the_favourite_finalist_must_do_it(monkeypatch, least_return, winner):
+    returns = {1: [9, 11], 2: [9, 9], 3: [6, 6], 4: [0, 0]}  # the teacher likes the last best
+
+    def judge(_, snapshot):
+        return np.full((1, 2), snapshot.env_steps), returns[snapshot.env_steps]
+
+    monkeypatch.setattr(Finalists, "_judge", judge)
+    finalists = Finalists(Config(), None, None)
+    for steps in returns:
+        finalists.add(Snapshot(steps, {}))
+    chosen = finalists.choose(least_return=least_return)
+    assert (chosen and chosen.env_steps) == winner
