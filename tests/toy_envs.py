@@ -99,16 +99,16 @@ def prefers_the_target(clip):
 
 
 class Ledge(Line):
-    """Pays 1 for each step, until it falls off on the left."""
+    """Pays 1 for each step, until one to the left."""
 
     def step(self, action):
         seen, _, _, is_over, info = super().step(action)
-        return seen, 1.0, bool(self.x < -1.2), is_over, info
+        return seen, 1.0, bool(action == -1), is_over, info
 
 
 def prefers_to_last_and_then_the_target(clip):
-    """Of clips that were played mostly at random, it asks no more than the env does."""
-    return len(clip) + (clip.epsilon < 0.2) * prefers_the_target(clip) / 20
+    """Of clips that fell, it asks no more than the env does."""
+    return len(clip) + (not clip.terminated) * prefers_the_target(clip)
 
 
 def prefers_nothing(clip):

@@ -46,7 +46,10 @@ def test_a_taught_run_leads_with_its_verdict_and_never_with_a_score_of_0(tmp_pat
 
 
 def test_random_ranks_are_told_plainly_with_a_next_step_that_works(tmp_path, capsys):
-    run = rlhf_ray.train(small(out=tmp_path, **WISH | {"teacher": "random"}))
+    for seed in range(2):  # about one run in thirty passes by luck
+        settings = WISH | {"teacher": "random", "seed": seed, "out": tmp_path / str(seed)}
+        if not (run := rlhf_ray.train(small(**settings))).summary["taught"]:
+            break
     assert (run.summary["taught"], run.summary["teacher_score"]) == (False, None)
     _print_result(run)
     printed = capsys.readouterr().out

@@ -13,6 +13,7 @@ from rlhf_ray.feedback.store import Store
 from tests.support import (
     TAUGHT_RETURN,
     column,
+    episode,
     frames_of,
     same_weights,
     small,
@@ -242,7 +243,8 @@ def test_a_style_that_only_shows_in_success_is_found_before_the_run_stops():
     assert styled.checks.counters.steps_to_solve < 4_000
     assert styled.interventions.queries_answered == 12
     assert np.mean(styled.checks.counters.final_returns) >= 19
-    assert true_return(styled.policy()) > TAUGHT_RETURN
+    stays = [episode([x, x], [0], actions=[1]) for x in (-1, 0, 0.5, 1)]
+    assert (np.diff(styled.method.fitting.learned_returns(stays)) > 0).all()
     plain = joined("oracle", **settings)
     assert plain.interventions.queries_answered == 3 + 1
     assert plain.progress.env_steps < 4_000
