@@ -65,6 +65,7 @@ class Line(gym.Env):
             "closeness": closeness(self.x),
             "noise": 100 * self.unseeded.normal(),
             "zero": 0,
+            "one": 1,
             "none": None,
         }[self.pays]
         if self.fault == "raises at times" and self.total_steps % 97 == 0:

@@ -14,6 +14,7 @@ from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 
 RECENT = 25
 _MOST_RECENT, _RECENT_STEPS = 125, 2_500  # short episodes each tell less, so more are kept
+_RECENT_BYTES = 2**27  # beyond this, as with images, only a query's worth is kept
 _ARCHIVED = 100
 _EARLY = 20
 _DEMONSTRATIONS_OFFERED = 25  # at least: they may be the only clips that show success
@@ -56,6 +57,9 @@ class PastEpisodes:
         self.recent = [*self.recent, episode][-_MOST_RECENT:]
         while len(self.recent) > RECENT and sum(map(len, self.recent)) > _RECENT_STEPS:
             del self.recent[0]
+        sizes = [each.observations.nbytes for each in self.recent]
+        while len(sizes) > settings.clips_per_query + 1 and sum(sizes) > _RECENT_BYTES:
+            del self.recent[0], sizes[0]
         if settings.prefer_demos and len(self.early) < _EARLY:
             self.early.append(episode)
         if settings.query_selection == "uniform" or settings.surf:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.selection import (
     PastEpisodes,
     better_half,
@@ -68,3 +69,11 @@ def test_clips_from_one_start_are_chosen_unless_they_hardly_differ(doubt, expect
 def test_beside_a_task_the_better_half_is_asked_about_with_its_equals(returns, kept):
     parts = excerpts([episode([0, 0], [paid]) for paid in returns], None, np.random.default_rng(0))
     assert [part.clip.total_reward for part in better_half(parts, fewest=3)] == kept
+
+
+@pytest.mark.parametrize(("megabytes", "kept"), [(1, 25), (16, 8), (100, 6)])
+def test_few_large_episodes_are_kept(megabytes, kept):
+    frames = np.broadcast_to(np.uint8(0), (256, 64 * megabytes, 64))  # these take no memory
+    past = PastEpisodes(small())
+    past.add([Episode(frames, np.zeros(255, int), np.zeros(255), True, False) for _ in range(40)])
+    assert len(past.recent) == kept

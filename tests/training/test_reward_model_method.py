@@ -267,7 +267,7 @@ def test_a_part_of_a_long_episode_is_shown(seconds, steps):
 
 @pytest.mark.parametrize("reward_scale", [5, 0.01])
 def test_an_env_reward_that_ties_is_no_larger_than_the_learned_one(reward_scale):
-    settings = {"env": "tests.toy_envs:Ledge", "steps": 600, "reward_scale": reward_scale}
+    settings = {"env_kwargs": {"pays": "one"}, "steps": 600, "reward_scale": reward_scale}
     loop = joined("tests.toy_envs:prefers_the_target", **settings)
     rows = (table := loop.learners.learner.replay.online).rows_since(0)
     learned = loop.method.model.rewards(table.steps(rows), 0)
