@@ -42,7 +42,7 @@ class PastEpisodes:
     @property
     def shared_seed(self) -> int | None:
         rng = self.settings.rng("shared start", self.seen // _EPISODES_PER_START)
-        return int(rng.integers(2**31)) if self.settings.shared_starts else None
+        return int(rng.integers(2**31)) if self.settings.query_budget else None
 
     def add_demonstrations(self, episodes: Sequence[Episode]) -> None:
         picks = self.settings.rng("pool").permutation(len(episodes))[:_ARCHIVED]

@@ -158,7 +158,8 @@ class Loop:
         checks, interventions = self.checks, self.interventions
         checks.finish(latest := self.snapshot(), not self._has_more_to_learn)
         self.method.observe_policy(latest)
-        has_room = checks.is_solved and self.progress.env_steps < self.config.steps
+        steps_left = self.config.steps - self.progress.env_steps
+        has_room = checks.is_solved and steps_left >= self.config.steps_per_round  # under way
         if interventions.last_queries_left or (has_room and interventions.may_hide_a_wish):
             interventions.ask_last_queries()
         elif has_room and self._has_more_to_learn:
