@@ -105,7 +105,6 @@ TASKS: dict[str, dict[str, Any]] = {
     },
     "sparse-car": _SPARSE
     | {"env": "MountainCar-v0", "teacher": "benchmarks.joined:climbing_viewer"},
-    # Set aside: nothing may be tuned on it.
     "sparse-dock": _SPARSE
     | {
         "env": "benchmarks.joined:docking",

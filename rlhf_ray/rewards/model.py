@@ -61,8 +61,11 @@ class RewardModel(nn.Module, ABC):
         return (steps.next_observations - steps.observations) / self.change_spread
 
     @torch.no_grad()
-    def normalise(self, clips: Steps) -> None:
-        """Give the rewards of these clips the usual size."""
+    def normalise(self, clips: Steps, as_guide: bool = False) -> None:
+        """Give the rewards of these clips the usual size.
+
+        As a guide, a model that can pays only for progress and endings.
+        """
         size = self._balanced(self.step_scores(clips)).mean(0).abs().mean()
         self.scale.copy_(torch.where(size > 0, REWARD_SIZE / size, 0))
 

@@ -84,6 +84,7 @@ class Loop:
             self._fit_scaling()
             self.counters.offline_updates_due = self.config.pretrain_updates
             self.method.observe(demonstrations, are_demonstrations=True)
+        self._observe_task()
         self.interventions.sync()
 
     @property
@@ -132,6 +133,7 @@ class Loop:
                     counters.online_updates += updates
 
                 # Now and then check the policy, and take in any answers that have come.
+                self._observe_task()
                 if self.checks.is_due():
                     self.checks.begin(snapshot := self.snapshot(), not self._has_more_to_learn)
                     self.method.observe_policy(snapshot)
@@ -156,6 +158,7 @@ class Loop:
     def _finish(self) -> None:
         """Ask about what is to be delivered. Then deliver it, unless that revealed a wish."""
         checks, interventions = self.checks, self.interventions
+        self._observe_task()
         checks.finish(latest := self.snapshot(), not self._has_more_to_learn)
         self.method.observe_policy(latest)
         steps_left = self.config.steps - self.progress.env_steps
@@ -203,6 +206,11 @@ class Loop:
                 f"Every reward in {stretch:,} steps was 0. If this env has no reward, "
                 "use --preset preferences to learn from rankings alone."
             )
+
+    def _observe_task(self) -> None:
+        has_goal = self.env.reward_threshold is not None
+        if self.method.observe_task(has_goal and not self.checks.counters.steps_to_solve):
+            self.counters.last_taught_at = self.progress.online_steps
 
     def _learn(self, updates: int, *, offline: bool) -> None:
         self._fit_scaling()

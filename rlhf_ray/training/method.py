@@ -43,6 +43,10 @@ class FeedbackMethod(ABC):
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         """Whole episodes that could be asked about."""
 
+    def observe_task(self, is_unsolved: bool) -> bool:
+        """Whether the env has a threshold that no policy has passed. True if the rewards change."""
+        return False
+
     def observe_policy(self, snapshot: Snapshot) -> None:
         """One that could be delivered."""
 

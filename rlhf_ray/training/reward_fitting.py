@@ -37,6 +37,7 @@ _MEMORY_GAIN = 0.05  # in accuracy
 @dataclass
 class _Counters:
     rankings_fitted: int = 0
+    is_unsolved: bool = False  # of an env with a threshold
     largest_env_scale: float | None = None  # at which its reward is as large as the learned one
     held_out: list[list[int]] = field(default_factory=list)  # pairs right, of how many, by answer
 
@@ -74,30 +75,47 @@ class RewardFitting:
         may_have_changed = revised and is_new
         if len(rankings) <= counters.rankings_fitted and not may_have_changed:
             return False
-        shares, counters.largest_env_scale = self._balance(), None
-        if not shares.learned:
+        if not self._balance().learned:
             self.model.scale.zero_()
+            counters.largest_env_scale = None
             had_a_fit, counters.rankings_fitted = counters.rankings_fitted > 0, 0
             return had_a_fit
-        # A sample of what the replay holds.
-        usual = self._past.recent + self._past.demonstrations[:25]
-        usual += [clip for ranking in rankings[-2:] for clip in ranking.clips]
         # Every answer is scored before the model is fitted to it, bar the first few.
         if not counters.rankings_fitted:
             counters.held_out = []
-            self.model.calibrate(self._steps(self.model, usual))
+            self.model.calibrate(self._steps(self.model, self._usual_episodes()))
             self._fit(rankings[: len(rankings) - len(rankings) // 3])
         fitted = revised | {answer.query for answer in ranked[: counters.rankings_fitted]}
         self._score_unseen(rankings[counters.rankings_fitted :], [queries[key] for key in fitted])
         if len(rankings) > counters.rankings_fitted or may_have_changed:
             self._fit(self._by_trust(rankings, [answer.labeller for answer in ranked]))
-        self.model.normalise(steps := self._steps(self.model, usual))
+        self._rescale()
+        return True
+
+    def note_task(self, is_unsolved: bool) -> bool:
+        """True if that changes the rewards."""
+        was_unsolved, self.counters.is_unsolved = self.counters.is_unsolved, is_unsolved
+        has_changed = was_unsolved != is_unsolved and self.counters.rankings_fitted > 0
+        if has_changed := has_changed and self._balance().env_is_coarse:
+            self._rescale()
+        return has_changed
+
+    def _usual_episodes(self) -> list[Episode]:
+        """A sample of what the replay holds."""
+        latest = [clip for ranking in self._rankings[-2:] for clip in ranking.clips]
+        return self._past.recent + self._past.demonstrations[:25] + latest
+
+    def _rescale(self) -> None:
+        """A coarse env reward is first guided to its goal, and only then gives way to a style."""
+        shares, counters, usual = self._balance(), self.counters, self._usual_episodes()
+        is_guide = shares.env_is_coarse and counters.is_unsolved
+        self.model.normalise(steps := self._steps(self.model, usual), is_guide)
         paid = float(np.linalg.norm(np.concatenate([episode.rewards for episode in usual])))
-        if shares.env_is_coarse and paid:
+        counters.largest_env_scale = None
+        if shares.env_is_coarse and paid and not is_guide:
             learned = float(self.model.member_rewards(steps).mean(0).norm())
             counters.largest_env_scale = learned / paid or None
         self.model.scale.mul_(shares.learned)
-        return True
 
     def _balance(self) -> Balance:
         if not self._settings.adds_to_env_reward:

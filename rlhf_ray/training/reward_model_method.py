@@ -90,6 +90,11 @@ class RewardModelMethod(FeedbackMethod):
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         (self._past.add_demonstrations if are_demonstrations else self._past.add)(episodes)
 
+    def observe_task(self, is_unsolved: bool) -> bool:
+        if has_changed := self.fitting.note_task(is_unsolved):
+            self._relabel()
+        return has_changed
+
     def observe_policy(self, snapshot: Snapshot) -> None:
         settings = self._settings
         if not settings.uses_env_reward or (settings.only_as_needed and self.is_teaching):

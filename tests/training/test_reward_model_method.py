@@ -5,6 +5,7 @@ import pytest
 
 import rlhf_ray
 from rlhf_ray import UserError
+from rlhf_ray.data.table import steps_of
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.feedback.query import Answer, Query
@@ -274,3 +275,17 @@ def test_an_env_reward_that_ties_is_no_larger_than_the_learned_one(reward_scale)
     paid = reward_scale * table.batch(rows, 1, 1.0, 1.0).returns - learned
     size = float(loop.method.model.member_rewards(table.steps(rows)).mean(0).square().mean().sqrt())
     assert paid.numpy() == pytest.approx(min(reward_scale, size), rel=0.2)
+
+
+def test_until_a_coarse_task_is_solved_lingering_earns_nothing():
+    def staying_and_approaching(threshold):
+        given = {"env_kwargs": {"pays": "one"}, "steps": 2_200, "reward_threshold": threshold}
+        loop = joined("tests.toy_envs:prefers_the_target", **given)
+        clips = [episode(path, [0], actions=[1]) for path in ([1, 1], [0.4, 0.6])]
+        steps = steps_of(clips, loop.env.spaces, "cpu")
+        return loop.method.model.rewards(steps, 0).tolist()
+
+    staying, approaching = staying_and_approaching(threshold=21)  # out of reach
+    assert staying == 0 < approaching
+    staying, approaching = staying_and_approaching(threshold=20)
+    assert staying > approaching

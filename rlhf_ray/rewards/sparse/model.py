@@ -9,7 +9,7 @@ from torch import Tensor
 from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.data.steps import Steps, Transitions
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.rewards.model import RewardModel
+from rlhf_ray.rewards.model import REWARD_SIZE, RewardModel
 from rlhf_ray.rewards.rankings import Rankings
 from rlhf_ray.rewards.sparse.sampler import TermSampler
 from rlhf_ray.rewards.sparse.search import CHUNK_VALUES, TermSearch
@@ -19,6 +19,8 @@ _MEMBERS = 32
 _KEPT_TERMS = 192
 _SEARCH_SWEEPS = 3
 _LARGEST_REWARD = 10.0
+_GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
+_GUIDE_STEPS = 50  # reaching a state is paid as so many steps in it
 _OPTIMISM = 1.0  # in standard deviations
 _OPTIMISM_SPAN = 0.75  # of the query budget: later answers are about the policy's best guess
 
@@ -42,6 +44,7 @@ class SparseRewardModel(RewardModel):
     usual_rates: Tensor  # each member's mean over the ranked steps
     usual_doubt: Tensor
     optimism: Tensor
+    is_guide: Tensor
 
     def __init__(self, settings: RewardModelSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -52,6 +55,7 @@ class SparseRewardModel(RewardModel):
         self.register_buffer("usual_rates", torch.zeros(_MEMBERS, 1))
         self.register_buffer("usual_doubt", torch.zeros(()))
         self.register_buffer("optimism", torch.zeros(()))
+        self.register_buffer("is_guide", torch.tensor(False))
 
     def step_scores(self, clips: Steps) -> Tensor:
         return self._scores_and_rates(clips)[0]
@@ -63,7 +67,13 @@ class SparseRewardModel(RewardModel):
         return torch.cat(scores, dim=1), torch.cat(rates, dim=1)
 
     @torch.no_grad()
-    def normalise(self, clips: Steps) -> None:
+    def normalise(self, clips: Steps, as_guide: bool = False) -> None:
+        self.is_guide.fill_(as_guide)
+        if as_guide:
+            sizes = self._guidance(clips).abs()
+            scale = torch.minimum(REWARD_SIZE / sizes.mean(), _LARGEST_REWARD / sizes.max())
+            self.scale.copy_(_GUIDE_SIZE * scale.nan_to_num(posinf=0))
+            return
         super().normalise(clips)
         scores, rates = self._scores_and_rates(clips)
         # Where little but endings is paid, longer episodes would otherwise make them huge.
@@ -83,9 +93,24 @@ class SparseRewardModel(RewardModel):
         """Early on, doubtful steps get the benefit of it, so that clips come to show them."""
         scores, rates = self._scores_and_rates(clips)
         bonus = self.optimism * (self._doubts(rates) - self.usual_doubt)
-        return (scores.mean(0) + bonus) * self.scale + self.rune_bonus(
-            scores * self.scale, online_steps
+        paid = self._guidance(clips) if self.is_guide else scores.mean(0) + bonus
+        return paid * self.scale + self.rune_bonus(scores * self.scale, online_steps)
+
+    def _guidance(self, clips: Steps) -> Tensor:
+        """Time in a state is paid as progress towards it, so that lingering earns nothing."""
+        timings, factors, weights = self.terms[:, 0], self.terms[:, 1:], self.members.mean(0)
+        rises = weights * torch.where(
+            timings == Timing.TIME, _GUIDE_STEPS, timings == Timing.PROGRESS
         )
+        endings, parts = weights * (timings == Timing.ENDING), []
+        for positions in clips.positions.split(CHUNK_VALUES // _KEPT_TERMS):
+            steps = self._gather(clips, positions)
+            before, after = (
+                self.vocabulary.products(self.vocabulary.columns(steps, after=each), factors)
+                for each in (False, True)
+            )
+            parts.append(rises @ (after - before) + endings @ after * steps.terminal[:, 0])
+        return torch.cat(parts)
 
     def _gather(self, clips: Steps, positions: Tensor) -> Transitions:
         steps = clips.at(positions)
