@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,9 @@ _IN_A_ROW = 3  # answers: a wish may show only once the task is nearly learned
 # Shares of pairs that the env's returns don't explain: slips make the first, a wish the second.
 _UNEXPLAINED = (0.1, 0.3)
 _OFTEN_TIED = 0.2
+
+# The env's threshold: reached, or there is none; not yet; or not yet, long after the last answer.
+Task = Literal["met", "sought", "stuck"]
 
 
 class Balance(NamedTuple):

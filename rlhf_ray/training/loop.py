@@ -36,6 +36,7 @@ LOG_INTERVAL = 1_000  # online steps or offline updates; also about the most tha
 _RUN_SECONDS = 2.0
 _OFFLINE_CHUNK = 128
 _SETTLING = 1.25
+_PATIENCE_STEPS = 20_000
 _SUSPICIOUS_ZERO_STEPS = 20_000
 
 logger = logging.getLogger(__name__)
@@ -208,9 +209,13 @@ class Loop:
             )
 
     def _observe_task(self) -> None:
-        has_goal = self.env.reward_threshold is not None
-        if self.method.observe_task(has_goal and not self.checks.counters.steps_to_solve):
-            self.counters.last_taught_at = self.progress.online_steps
+        counters, steps = self.counters, self.progress.online_steps
+        if self.env.reward_threshold is not None and not self.checks.counters.steps_to_solve:
+            # A guide that hasn't led to the goal by now may be leading away from it.
+            is_stuck = steps > 2 * counters.last_taught_at + _PATIENCE_STEPS
+            self.method.observe_task("stuck" if is_stuck else "sought")
+        elif self.method.observe_task("met"):
+            counters.last_taught_at = steps
 
     def _learn(self, updates: int, *, offline: bool) -> None:
         self._fit_scaling()

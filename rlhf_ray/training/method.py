@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.balance import Task
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.verdict import Verdict
 from rlhf_ray.rewards.model import RewardModel
@@ -43,8 +44,8 @@ class FeedbackMethod(ABC):
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         """Whole episodes that could be asked about."""
 
-    def observe_task(self, is_unsolved: bool) -> bool:
-        """Whether the env has a threshold that no policy has passed. True if the rewards change."""
+    def observe_task(self, task: Task) -> bool:
+        """True if that changes the rewards."""
         return False
 
     def observe_policy(self, snapshot: Snapshot) -> None:

@@ -16,7 +16,7 @@ from rlhf_ray.envs.lockstep import standard_error
 from rlhf_ray.envs.memory import with_memory
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
-from rlhf_ray.feedback.balance import Balance, balance
+from rlhf_ray.feedback.balance import Balance, Task, balance
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.selection import PastEpisodes, excerpts, marks_of
 from rlhf_ray.feedback.trust import Trust
@@ -37,7 +37,7 @@ _MEMORY_GAIN = 0.05  # in accuracy
 @dataclass
 class _Counters:
     rankings_fitted: int = 0
-    is_unsolved: bool = False  # of an env with a threshold
+    task: Task = "met"
     largest_env_scale: float | None = None  # at which its reward is as large as the learned one
     held_out: list[list[int]] = field(default_factory=list)  # pairs right, of how many, by answer
 
@@ -92,10 +92,10 @@ class RewardFitting:
         self._rescale()
         return True
 
-    def note_task(self, is_unsolved: bool) -> bool:
+    def note_task(self, task: Task) -> bool:
         """True if that changes the rewards."""
-        was_unsolved, self.counters.is_unsolved = self.counters.is_unsolved, is_unsolved
-        has_changed = was_unsolved != is_unsolved and self.counters.rankings_fitted > 0
+        before, self.counters.task = self.counters.task, task
+        has_changed = before != task and self.counters.rankings_fitted > 0
         if has_changed := has_changed and self._balance().env_is_coarse:
             self._rescale()
         return has_changed
@@ -108,14 +108,14 @@ class RewardFitting:
     def _rescale(self) -> None:
         """A coarse env reward is first guided to its goal, and only then gives way to a style."""
         shares, counters, usual = self._balance(), self.counters, self._usual_episodes()
-        is_guide = shares.env_is_coarse and counters.is_unsolved
+        is_guide = shares.env_is_coarse and counters.task != "met"
         self.model.normalise(steps := self._steps(self.model, usual), is_guide)
         paid = float(np.linalg.norm(np.concatenate([episode.rewards for episode in usual])))
         counters.largest_env_scale = None
         if shares.env_is_coarse and paid and not is_guide:
             learned = float(self.model.member_rewards(steps).mean(0).norm())
             counters.largest_env_scale = learned / paid or None
-        self.model.scale.mul_(shares.learned)
+        self.model.scale.mul_(0 if is_guide and counters.task == "stuck" else shares.learned)
 
     def _balance(self) -> Balance:
         if not self._settings.adds_to_env_reward:

@@ -12,6 +12,7 @@ from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.dqn.network import get_weights
 from rlhf_ray.envs.video import FIRST_REPLAYS, LATER_REPLAYS, are_alike
 from rlhf_ray.episode import Episode
+from rlhf_ray.feedback.balance import Task
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.selection import (
     RECENT,
@@ -90,8 +91,8 @@ class RewardModelMethod(FeedbackMethod):
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         (self._past.add_demonstrations if are_demonstrations else self._past.add)(episodes)
 
-    def observe_task(self, is_unsolved: bool) -> bool:
-        if has_changed := self.fitting.note_task(is_unsolved):
+    def observe_task(self, task: Task) -> bool:
+        if has_changed := self.fitting.note_task(task):
             self._relabel()
         return has_changed
 

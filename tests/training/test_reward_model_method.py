@@ -289,3 +289,11 @@ def test_until_a_coarse_task_is_solved_lingering_earns_nothing():
     assert staying == 0 < approaching
     staying, approaching = staying_and_approaching(threshold=20)
     assert staying > approaching
+
+
+@pytest.mark.parametrize(("patience", "is_guided"), [(500, False), (20_000, True)])
+def test_a_guide_that_leads_nowhere_is_dropped(monkeypatch, patience, is_guided):
+    monkeypatch.setattr("rlhf_ray.training.loop._PATIENCE_STEPS", patience)
+    given = {"env_kwargs": {"pays": "one"}, "steps": 2_200, "reward_threshold": 21}
+    loop = joined("tests.toy_envs:prefers_the_target", **given)
+    assert column(loop.learners.learner.replay.online, "feedback_rewards").any() == is_guided
