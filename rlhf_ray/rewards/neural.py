@@ -95,7 +95,7 @@ class NeuralRewardModel(RewardModel):
         self.register_buffer("member_sizes", torch.ones(_MEMBERS, 1))
 
     @torch.no_grad()
-    def normalise(self, clips: Steps) -> None:
+    def normalise(self, clips: Steps, as_guide: bool = False) -> None:
         sizes = self.step_scores(clips).abs().mean(1, keepdim=True)
         self.member_sizes.copy_(sizes.clamp(min=1e-12))
         super().normalise(clips)
