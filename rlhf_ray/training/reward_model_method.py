@@ -86,7 +86,8 @@ class RewardModelMethod(FeedbackMethod):
 
     @property
     def shared_seed(self) -> int | None:
-        return self._past.shared_seed
+        """Fewer distinct starts slow learning, which only answers that teach can make up for."""
+        return None if self.repeats_env_reward else self._past.shared_seed
 
     def observe(self, episodes: Sequence[Episode], *, are_demonstrations: bool = False) -> None:
         (self._past.add_demonstrations if are_demonstrations else self._past.add)(episodes)
