@@ -65,8 +65,9 @@ def _new_queries(
     step = int(history[-1]["env_steps"]) if history else 0
     for number in (n for n in count(1) if f"extra-{n}" not in taken):
         rng = config.rng("extra query", number)
-        seed, epsilons = int(rng.integers(2**31)), config.clip_epsilons()
-        played = [_play_clip(env, act, seed, each, config.clip_steps, rng) for each in epsilons]
+        seeds = config.clip_seeds(rng, 1, same_start=config.shared_starts > 0)
+        starts = zip(seeds, config.clip_epsilons(), strict=True)
+        played = [_play_clip(env, act, *start, config.clip_steps, rng) for start in starts]
         clips = tuple(without_memory(episode, env.spaces) for episode, _ in played)
         yield Query(f"extra-{number}", step, clips), [mp4 for _, mp4 in played]
 
@@ -75,7 +76,7 @@ def _play_clip(
     env: Env, act: Act, seed: int, epsilon: float, steps: int | None, rng: np.random.Generator
 ) -> tuple[Episode, bytes]:
     """An episode, or any `steps` of one. It is filmed as it is played, so the two must match."""
-    if steps:
+    if steps and steps < env.episode_limit:
         rehearsal = play_episode(env, act, seed, epsilon)
         start = int(rng.integers(max(0, len(rehearsal) - steps) + 1))
         with Camera(env, start) as camera:

@@ -2,13 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from rlhf_ray.config.base import Fraction, Settings
 from rlhf_ray.config.named import Name
 from rlhf_ray.config.task import DemoSettings
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Epsilons = Annotated[tuple[Fraction, ...], Field(min_length=1)]
 
@@ -39,6 +42,12 @@ class FeedbackSettings(DemoSettings):
         """An epsilon for each clip of a query, spread evenly over `query_epsilons`."""
         stride = (len(self.query_epsilons) - 1) / (self.clips_per_query - 1)
         return [self.query_epsilons[round(i * stride)] for i in range(self.clips_per_query)]
+
+    def clip_seeds(self, rng: "np.random.Generator", queries: int, same_start: bool) -> list[int]:
+        """A seed for each clip of that many queries."""
+        size = self.clips_per_query
+        seeds = rng.integers(2**31, size=queries * size)
+        return (seeds[::size].repeat(size) if same_start else seeds).tolist()
 
 
 class ScheduleSettings(FeedbackSettings):
@@ -150,7 +159,7 @@ class RewardModelSettings(ScheduleSettings):
     clip_steps: PositiveInt | None = None
     """Rank clips of this many steps. Unset: whole episodes, up to `clip_seconds`."""
     clip_seconds: PositiveFloat | None = 30
-    """Of an episode whose video is longer, a part this long is ranked. Unset: the whole."""
+    """Of an episode whose video is longer, a part this long is ranked. `null`: the whole."""
     shared_starts: Fraction = 0.5
     """The share of episodes that begin as their neighbours do, so that a query's clips can too."""
     label_noise: Annotated[float, Field(ge=0, lt=1)] = 0.1

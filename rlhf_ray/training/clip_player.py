@@ -52,11 +52,7 @@ class ClipPlayer:
     ) -> list[Draft]:
         """New episodes at varied epsilons, for as many of `count` queries as there is room for."""
         settings, size = self.settings, self.settings.clips_per_query
-        seeds = (
-            settings.rng("ranked episodes", *counters).integers(2**31, size=count * size).tolist()
-        )
-        if same_start:
-            seeds = [seed for seed in seeds[::size] for _ in range(size)]
+        seeds = settings.clip_seeds(settings.rng("ranked episodes", *counters), count, same_start)
         weights, longest = self.learners.one(Learner.policy_weights), clip_steps or settings.steps
         drafts: list[Draft] = []
         steps_left = settings.steps - self.progress.env_steps
