@@ -33,6 +33,7 @@ from rlhf_ray.report.tables import (
 )
 
 _DOCK = (0.6, 0.5)
+SEEDS = range(20, 40)  # the first twenty have shaped the defaults
 _UNSEEN = range(2**31, 2**31 + 20)  # seeds
 
 
@@ -153,7 +154,9 @@ def print_style(methods: Methods) -> None:
 
 
 def parked_score(record: RunResult) -> float:
-    """A run with random ranks has no `teacher_score`, so all are played again alike."""
+    """Only a run whose teacher has the wish records it."""
+    if record.summary["teacher_score"] is not None:
+        return record.summary["teacher_score"]
     policy = load_policy(record.path)
     with closing(Env(Config(env="CartPole-v1"))) as env:
         return float(np.mean([parked_share(play_episode(env, policy.choose, s)) for s in _UNSEEN]))
@@ -164,7 +167,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", metavar="|".join(TASKS), default=list(TASKS))
     parser.add_argument("--development", action="store_true")
     options = parser.parse_args()
-    seeds = range(1_000, 1_004) if options.development else range(20)
+    seeds = range(1_000, 1_004) if options.development else SEEDS
     for task in options.tasks:
         methods = run_all(rows(task, seeds))
         print(f"\n## {task}")
