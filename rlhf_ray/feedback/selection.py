@@ -178,16 +178,22 @@ def choose_queries(
         best = next(filter(is_new, ordered[0]), ordered[0][0])
         firsts = (next(filter(is_new, proposals), None) for proposals in ordered[1:])
         alike = [q for q in firsts if q is not None and uses[q].sum() <= uses[best].sum()]
-        if alike and scores is None:
-            best = alike[0]
-        elif alike and scores is not None:
-            worth = disagreement(scores[:, np.array(alike)])
-            if worth.max() >= _SAME_START_WORTH * disagreement(scores[:, best]):
-                best = alike[worth.argmax()]
+        best = _from_one_start(alike, best, scores) if alike else best
         used.add(frozenset(marks[i] for i in best))
         uses[best] += 1
         chosen.append(best.tolist())
     return chosen
+
+
+def _from_one_start(
+    alike: Sequence[np.ndarray], mixed: np.ndarray, scores: np.ndarray | None
+) -> np.ndarray:
+    """The most disputed of the sets that share a start, unless the mixed one is much more so."""
+    if scores is None:
+        return alike[0]
+    worth = disagreement(scores[:, np.array(alike)])
+    is_enough = worth.max() >= _SAME_START_WORTH * disagreement(scores[:, mixed])
+    return alike[worth.argmax()] if is_enough else mixed
 
 
 def _proposals(

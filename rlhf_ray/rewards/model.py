@@ -15,6 +15,7 @@ from rlhf_ray.rewards.rankings import Rankings
 # The mean size of a step's learned reward. It is never shifted: where episodes can end early,
 # a constant would teach survival or haste.
 REWARD_SIZE = 0.2
+GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
 RUNE_DECAY = 1e-5
 
 
@@ -64,10 +65,11 @@ class RewardModel(nn.Module, ABC):
     def normalise(self, clips: Steps, as_guide: bool = False) -> None:
         """Give the rewards of these clips the usual size.
 
-        As a guide, a model that can pays only for progress and endings.
+        A guide is fainter. If its model can tell them apart, it pays only for progress and endings.
         """
         size = self._balanced(self.step_scores(clips)).mean(0).abs().mean()
-        self.scale.copy_(torch.where(size > 0, REWARD_SIZE / size, 0))
+        wanted = REWARD_SIZE * (GUIDE_SIZE if as_guide else 1)
+        self.scale.copy_(torch.where(size > 0, wanted / size, 0))
 
     def _balanced(self, scores: Tensor) -> Tensor:
         """Members' scores on one scale."""

@@ -98,7 +98,7 @@ class NeuralRewardModel(RewardModel):
     def normalise(self, clips: Steps, as_guide: bool = False) -> None:
         sizes = self.step_scores(clips).abs().mean(1, keepdim=True)
         self.member_sizes.copy_(sizes.clamp(min=1e-12))
-        super().normalise(clips)
+        super().normalise(clips, as_guide)
 
     def _balanced(self, scores: Tensor) -> Tensor:
         return scores / self.member_sizes

@@ -205,9 +205,9 @@ class Interventions:
             return 0  # the env's reward may soon make them longer
         return int(self.made % _SPARING == 0) if len(self.answers) >= _SPARING else math.inf
 
-    def ask_last_queries(self) -> None:
+    def ask_last_queries(self, count: int) -> None:
         """Those about the policy that is to be delivered."""
-        self._ask_unscheduled(self.last_queries_left or 1, is_last=True)
+        self._ask_unscheduled(count, is_last=True)
         self._counters.has_asked_last_queries = True
 
     def own_up_to_unasked_queries(self, is_solved: bool) -> None:

@@ -164,8 +164,10 @@ class Loop:
         self.method.observe_policy(latest)
         steps_left = self.config.steps - self.progress.env_steps
         has_room = checks.is_solved and steps_left >= self.config.steps_per_round  # under way
-        if interventions.last_queries_left or (has_room and interventions.may_hide_a_wish):
-            interventions.ask_last_queries()
+        if interventions.last_queries_left:
+            interventions.ask_last_queries(interventions.last_queries_left)
+        elif has_room and interventions.may_hide_a_wish:
+            interventions.ask_last_queries(1)
         elif has_room and self._has_more_to_learn:
             checks.withdraw()
         else:

@@ -75,7 +75,7 @@ class RewardFitting:
         may_have_changed = revised and is_new
         if len(rankings) <= counters.rankings_fitted and not may_have_changed:
             return False
-        if not self._balance().learned:
+        if not (shares := self._balance()).learned:
             self.model.scale.zero_()
             counters.largest_env_scale = None
             had_a_fit, counters.rankings_fitted = counters.rankings_fitted > 0, 0
@@ -89,25 +89,26 @@ class RewardFitting:
         self._score_unseen(rankings[counters.rankings_fitted :], [queries[key] for key in fitted])
         if len(rankings) > counters.rankings_fitted or may_have_changed:
             self._fit(self._by_trust(rankings, [answer.labeller for answer in ranked]))
-        self._rescale()
+        self._rescale(shares)
         return True
 
     def note_task(self, task: Task) -> bool:
         """True if that changes the rewards."""
         before, self.counters.task = self.counters.task, task
-        has_changed = before != task and self.counters.rankings_fitted > 0
-        if has_changed := has_changed and self._balance().env_is_coarse:
-            self._rescale()
-        return has_changed
+        if before == task or not self.counters.rankings_fitted:
+            return False
+        if (shares := self._balance()).env_is_coarse:
+            self._rescale(shares)
+        return shares.env_is_coarse
 
     def _usual_episodes(self) -> list[Episode]:
         """A sample of what the replay holds."""
         latest = [clip for ranking in self._rankings[-2:] for clip in ranking.clips]
         return self._past.recent + self._past.demonstrations[:25] + latest
 
-    def _rescale(self) -> None:
+    def _rescale(self, shares: Balance) -> None:
         """A coarse env reward is first guided to its goal, and only then gives way to a style."""
-        shares, counters, usual = self._balance(), self.counters, self._usual_episodes()
+        counters, usual = self.counters, self._usual_episodes()
         is_guide = shares.env_is_coarse and counters.task != "met"
         self.model.normalise(steps := self._steps(self.model, usual), is_guide)
         paid = float(np.linalg.norm(np.concatenate([episode.rewards for episode in usual])))

@@ -49,6 +49,13 @@ def test_each_model_learns_from_mixed_rankings_and_pairs(kind):
     assert rewards.abs().mean().item() == pytest.approx(REWARD_SIZE, rel=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["linear", "mlp"])
+def test_a_guide_is_fainter(kind):
+    model, clips, _ = fitted(walks, prefers_the_target, reward_model=kind)
+    model.normalise(clips, as_guide=True)
+    assert model.rewards(clips, 0).abs().mean().item() == pytest.approx(REWARD_SIZE / 4, rel=1e-3)
+
+
 def test_images_get_a_convolutional_model():
     def shades(rng, count):
         return [

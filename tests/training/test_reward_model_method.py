@@ -206,6 +206,7 @@ def test_answers_that_repeat_the_env_s_reward_change_nothing():
     taught, alone = joined("oracle"), joined("oracle", feedback="none", max_queries=None)
     assert taught.interventions.queries_answered == 6
     assert taught.counters.updates == alone.counters.updates
+    assert taught.method.shared_seed is None
     for loop, is_changed in ((taught, False), (joined("oracle", only_as_needed=False), True)):
         assert column(loop.learners.learner.replay.online, "feedback_rewards").any() == is_changed
 
@@ -239,6 +240,7 @@ def test_a_style_that_only_shows_in_success_is_found_before_the_run_stops():
         "max_queries": 12,
         "intervention_steps": [64, 4_000, 4_500, 5_000],
         "steps": 20_000,
+        "gamma": 0.9,  # or so short a run wouldn't tell the style from the pay for lasting
     }
     styled = joined("tests.toy_envs:prefers_to_last_and_then_the_target", **settings)
     assert styled.checks.counters.steps_to_solve < 4_000
@@ -246,7 +248,9 @@ def test_a_style_that_only_shows_in_success_is_found_before_the_run_stops():
     assert np.mean(styled.checks.counters.final_returns) >= 19
     stays = [episode([x, x], [0], actions=[1]) for x in (-1, 0, 0.5, 1)]
     assert (np.diff(styled.method.fitting.learned_returns(stays)) > 0).all()
+    assert styled.method.shared_seed is not None
     plain = joined("oracle", **settings)
+    assert true_return(styled.policy()) > true_return(plain.policy()) + 2
     assert plain.interventions.queries_answered == 3 + 1
     assert plain.progress.env_steps < 4_000
 

@@ -1,5 +1,6 @@
 """A Bayesian reward model that explains rankings with a few terms from a large vocabulary."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.data.steps import Steps, Transitions
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.rewards.model import REWARD_SIZE, RewardModel
+from rlhf_ray.rewards.model import GUIDE_SIZE, REWARD_SIZE, RewardModel
 from rlhf_ray.rewards.rankings import Rankings
 from rlhf_ray.rewards.sparse.sampler import TermSampler
 from rlhf_ray.rewards.sparse.search import CHUNK_VALUES, TermSearch
@@ -19,7 +20,6 @@ _MEMBERS = 32
 _KEPT_TERMS = 192
 _SEARCH_SWEEPS = 3
 _LARGEST_REWARD = 10.0
-_GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
 _GUIDE_STEPS = 50  # reaching a state is paid as so many steps in it
 _OPTIMISM = 1.0  # in standard deviations
 _OPTIMISM_SPAN = 0.75  # of the query budget: later answers are about the policy's best guess
@@ -62,8 +62,7 @@ class SparseRewardModel(RewardModel):
 
     def _scores_and_rates(self, clips: Steps) -> tuple[Tensor, Tensor]:
         """Rates are the part of the scores that is paid for time, and not for events."""
-        chunks = clips.positions.split(CHUNK_VALUES // _KEPT_TERMS)
-        scores, rates = zip(*(self._scores(self._gather(clips, p)) for p in chunks), strict=True)
+        scores, rates = zip(*map(self._scores, self._chunks(clips)), strict=True)
         return torch.cat(scores, dim=1), torch.cat(rates, dim=1)
 
     @torch.no_grad()
@@ -72,7 +71,7 @@ class SparseRewardModel(RewardModel):
         if as_guide:
             sizes = self._guidance(clips).abs()
             scale = torch.minimum(REWARD_SIZE / sizes.mean(), _LARGEST_REWARD / sizes.max())
-            self.scale.copy_(_GUIDE_SIZE * scale.nan_to_num(posinf=0))
+            self.scale.copy_(GUIDE_SIZE * scale.nan_to_num(posinf=0))
             return
         super().normalise(clips)
         scores, rates = self._scores_and_rates(clips)
@@ -91,6 +90,8 @@ class SparseRewardModel(RewardModel):
     @torch.no_grad()
     def rewards(self, clips: Steps, online_steps: int) -> Tensor:
         """Early on, doubtful steps get the benefit of it, so that clips come to show them."""
+        if self.is_guide and not self.settings.rune:
+            return self._guidance(clips) * self.scale
         scores, rates = self._scores_and_rates(clips)
         bonus = self.optimism * (self._doubts(rates) - self.usual_doubt)
         paid = self._guidance(clips) if self.is_guide else scores.mean(0) + bonus
@@ -103,14 +104,16 @@ class SparseRewardModel(RewardModel):
             timings == Timing.TIME, _GUIDE_STEPS, timings == Timing.PROGRESS
         )
         endings, parts = weights * (timings == Timing.ENDING), []
-        for positions in clips.positions.split(CHUNK_VALUES // _KEPT_TERMS):
-            steps = self._gather(clips, positions)
+        for steps in self._chunks(clips):
             before, after = (
                 self.vocabulary.products(self.vocabulary.columns(steps, after=each), factors)
                 for each in (False, True)
             )
             parts.append(rises @ (after - before) + endings @ after * steps.terminal[:, 0])
         return torch.cat(parts)
+
+    def _chunks(self, clips: Steps) -> Iterator[Transitions]:
+        return (self._gather(clips, p) for p in clips.positions.split(CHUNK_VALUES // _KEPT_TERMS))
 
     def _gather(self, clips: Steps, positions: Tensor) -> Transitions:
         steps = clips.at(positions)
