@@ -55,11 +55,12 @@ setup_commands:
   # On first boot Ubuntu's own upgrades hold apt's locks, and the launcher gives up on any failure.
   - >-
     timeout 900 sh -c 'until sudo apt-get update -qq &&
-    sudo DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv; do sleep 5; done'
+    sudo DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv libosmesa6;
+    do sleep 5; done'
   - python3 -m venv ~/venv
   - >-
     ~/venv/bin/pip install --constraint ~/dist/constraints.txt
-    "$(ls ~/dist/rlhf_ray-*.whl)[atari,cluster,minari,onnx]"
+    "$(ls ~/dist/rlhf_ray-*.whl)[atari,cluster,minari,mujoco,onnx]"
   - ~/venv/bin/pip install --force-reinstall --no-deps ~/dist/rlhf_ray-*.whl
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []

@@ -82,9 +82,7 @@ def _train(settings: Mapping[str, Any], seed: int, folder: Path) -> None:
     """As a search's trials do: in a worker that is already up, with no video or report."""
     from rlhf_ray.tuning.trial import train_in
 
-    train_in(
-        folder, Config(**{"num_env_runners": 0, **settings, "seed": seed}).with_fixed_schedule()
-    )
+    train_in(folder, Config(**{"num_env_runners": 0, **settings, "seed": seed}))
     print(f"{dict(settings)} seed {seed}: {Run(folder).summary['score']:.1f}", file=sys.stderr)
 
 

@@ -111,13 +111,13 @@ def true_score(task: str, record: RunResult) -> float:
         return record.summary["score"]
     kept = record.path / "true-score.json"
     if not kept.exists():
-        score = mean_return(task, load_policy(record.path).network.greedy, record.config.seed)
+        score = mean_return(task, load_policy(record.path).choose_all, record.config.seed)
         kept.write_text(json.dumps(score))
     return json.loads(kept.read_text())
 
 
 def random_return(task: str) -> float:
-    rng, actions = np.random.default_rng(0), Env(Config(env=TRUE_ENVS[task])).spaces.action_count
+    rng, actions = np.random.default_rng(0), Env(Config(env=TRUE_ENVS[task])).spaces.actions.count
     return mean_return(task, lambda batch: rng.integers(actions, size=len(batch)).tolist(), 0)
 
 

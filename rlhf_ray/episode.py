@@ -16,6 +16,7 @@ class Episode:
     truncated: bool
     seed: int | None = None  # what the env was reset with, where known
     epsilon: float | None = None  # the chance of a random action, if a policy played it
+    masks: np.ndarray | None = None  # T + 1 rows, of the choices that were allowed
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -35,4 +36,9 @@ class Episode:
             terminated=self.terminated and reaches_end,
             truncated=self.truncated and reaches_end,
             seed=self.seed if start == 0 else None,
+            masks=None if self.masks is None else self.masks[start : stop + 1],
         )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """By the names that the constructor takes."""
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}

@@ -11,7 +11,7 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run. The message says how to go on."""
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: object) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 

@@ -4,6 +4,8 @@ import shlex
 import subprocess
 import sys
 
+import imageio.v2 as imageio
+import numpy as np
 import pytest
 
 import rlhf_ray
@@ -41,6 +43,19 @@ def test_the_guide_from_an_own_env_to_an_exported_policy(tmp_path):
     policy = rlhf_ray.load_policy(tmp_path / "runs/corridor")
     assert [policy.act({"position": [x]}) for x in range(7)] == [1] * 7
     assert rlhf_ray.Run(tmp_path / "runs/corridor").summary["held_out_accuracy"] > 0.8
+
+
+def test_the_guide_from_a_mujoco_env_to_an_exported_policy(tmp_path):
+    page = (ROOT / "docs/robots.md").read_text()
+    teacher, commands, use = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "wish.py").write_text(teacher)
+    for command in commands.replace("\\\n", "").splitlines():
+        result = cli(*shlex.split(command)[1:], cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+    printed = subprocess.check_output([sys.executable, "-c", use], cwd=tmp_path, text=True)
+    # Flailing ends 0.17 from the target, and keeping still 0.23.
+    assert float(printed) < 0.1
+    assert np.ptp(imageio.mimread(tmp_path / "reacher.gif")[-1]) > 100
 
 
 def test_the_rllib_page_s_examples(tmp_path):

@@ -52,12 +52,10 @@ def evaluate(
     scorer = None
     with suppress(UserError):  # a teacher that can't be found again isn't needed to play
         scorer = find_scorer(config.teacher, policy.spaces)
-    with closing(EnvPool(lambda: Env(config))) as envs:
+    with closing(EnvPool(lambda: Env(config, spaces=policy.spaces))) as envs:
         seeds = evaluation_seeds(config, "eval", 0, episodes)
         outcomes, teacher_score = scored(
-            lambda some, keep: (
-                GreedyEpisodes(envs, policy.network.greedy, some, keep).advance() or []
-            ),
+            lambda some, keep: GreedyEpisodes(envs, policy.choose_all, some, keep).advance() or [],
             seeds,
             scorer,
         )

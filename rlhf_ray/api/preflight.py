@@ -24,6 +24,7 @@ from rlhf_ray.feedback.store import Store
 from rlhf_ray.rllib.env_source import with_env_source
 from rlhf_ray.storage.checkpoint import CheckpointReader, DamagedCheckpoint
 from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.training.defaults import fitted_to
 from rlhf_ray.web.access.address import check_page
 
 _LEAST_STEPS_TRIED = 1_000
@@ -44,7 +45,7 @@ def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
         check_wrappers_keep_nothing(env)
         if config.num_env_runners is None:
             config = config.replace(num_env_runners=default_runner_count())
-        config = config.with_defaults_from(env.spaces.preset).with_fixed_schedule()
+        config = fitted_to(config, env.facts).with_fixed_schedule()
         check_labels(config, env)
         demonstrations = load_demonstrations(config, env)
         _check_budget(config, env)

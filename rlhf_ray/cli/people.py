@@ -67,7 +67,7 @@ def record(
     speed: Annotated[float, option("X", "Slow the game to this share of its frame rate.")] = 1.0,
     keys: Annotated[
         str | None,
-        option("MAP", "Keys for action numbers: left=1,left+up=4,none=0."),
+        option("MAP", "Keys for action numbers (left=1,none=0) or dimensions (left=0:-1)."),
     ] = None,
     settings: Annotated[
         list[str] | None,

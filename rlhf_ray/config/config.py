@@ -30,12 +30,14 @@ _SCALED = (
 )
 _IN_CHECKPOINTS = (
     "memory",
+    *("action_bins", "action_repeat", "joint_actions", "action_masks", "dict_cameras"),
     "feedback",
     "reward_model",
     "reward_scale",
     "optimizer",
     *NetworkSettings.model_fields,
 )
+_SUGGESTED = frozenset({"steps", "eval_interval"})  # by the preset `preferences`
 
 
 class PageOptions(Settings):
@@ -64,14 +66,24 @@ class Config(
     schedule and the offline updates.
     """
 
+    _suggested: frozenset[str] = frozenset()
+
     def __init__(self, *, preset: str | None = None, scale: float = 1, **values: Any) -> None:
         if isinstance(values.get("demos"), Path):
             values["demos"] = str(values["demos"])
         super().__init__(**((_read_preset(preset) if preset else {}) | values))
         if scale != 1:
             super().__init__(**self.given | self._scaled(scale))
+        elif preset == "preferences":
+            self._suggested = _SUGGESTED - values.keys()
         if self.bonus is not None and self.feedback == "reward-model":
             raise UserError("bonus has no effect on a reward model: add --feedback bonus.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The preset stands in for what it only suggests, so that a task's own default can win."""
+        firm = {name: value for name, value in super().given.items() if name not in self._suggested}
+        return firm | {"preset": "preferences"} if self._suggested else firm
 
     def _scaled(self, scale: object) -> dict[str, Any]:
         if not isinstance(scale, int | float) or not 0 < scale <= 1e6:
@@ -86,9 +98,10 @@ class Config(
             scaled["intervention_steps"] = [round(step * scale) for step in self.intervention_steps]
         return scaled
 
-    def with_defaults_from(self, preset: str | None) -> Self:
-        """With that preset's values for the settings that weren't given."""
-        return self.replace(preset=preset) if preset else self
+    def with_defaults(self, preset: str | None = None, **defaults: Any) -> Self:
+        """With those values, and under them that preset's, for the settings that weren't given."""
+        suggested = {name: getattr(self, name) for name in self._suggested}
+        return type(self)(**{**suggested, **defaults, **self.given, "preset": preset})
 
     def check_goes_on_from(
         self, earlier: Self, cure: str = "", also_fixed: Sequence[str] = ()

@@ -4,11 +4,12 @@ from typing import Any
 
 _FIRST_FALLBACK_EPISODE_STEPS = 2_000
 _WHOLE_EPISODES = {"clip_seconds": None, "shared_starts": 0}
+_ONE_FLAT_NETWORK = {"joint_actions": True, "action_masks": False, "dict_cameras": False}
 
 
 def upgraded_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """Of a config.yaml or a checkpoint."""
-    stored = _WHOLE_EPISODES | stored
+    stored = _WHOLE_EPISODES | _ONE_FLAT_NETWORK | stored
     if "only_as_needed" not in stored:
         stored = stored | {"only_as_needed": False}
         if stored.get("feedback") == "reward-model":
@@ -38,6 +39,7 @@ def upgraded_progress(stored: dict[str, Any]) -> dict[str, Any]:
 
 def search_defaults(stored: dict[str, Any]) -> dict[str, Any]:
     """For the rest of a search's runs, from the config.yaml of its folder."""
+    defaults: dict[str, Any] = {} if "joint_actions" in stored else _ONE_FLAT_NETWORK
     if "only_as_needed" in stored:
-        return {}
-    return {"feedback": "bonus", "only_as_needed": False, **_WHOLE_EPISODES}
+        return defaults
+    return {"feedback": "bonus", "only_as_needed": False, **_WHOLE_EPISODES, **defaults}

@@ -64,6 +64,16 @@ class EnvSettings(RewardSettings):
     """Where nothing declares a limit, episodes are cut off here, with a warning."""
     memory: bool = False
     """The reward and the policy also see the last action, and each number's extremes so far."""
+    action_bins: Annotated[int, Field(ge=2, le=255)] | None = None
+    """Values to choose from, in each dimension of a Box. Unset: 11, or 3 with over 2 dimensions."""
+    action_repeat: Annotated[int, Field(ge=1, le=32)] | None = None
+    """Env steps for which a choice is held. Unset: 1, or for a Box up to 4, by the frame rate."""
+    joint_actions: bool = False
+    """One head for all of a MultiDiscrete's combinations, up to 10,000, and not one a part."""
+    action_masks: bool = True
+    """Obey an `action_mask` in the env's info or observation."""
+    dict_cameras: bool = True
+    """Pictures within a Dict or Tuple go through a CNN. Without it they are flattened."""
     reward_threshold: float | None = None
     """The mean return that counts as solved. Unset: the env's own, if it has one."""
 

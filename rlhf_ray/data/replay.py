@@ -97,7 +97,7 @@ class Replay:
         spaces, device = self.online.spaces, self.online.device
         self.online = StepTable(spaces, self.online.capacity, device)
         self.offline = StepTable(spaces, 1, device)
-        self._add_offline(list(segments_in(columns, spaces.history)))
+        self._add_offline(list(segments_in(columns, spaces)))
         self.demo_steps, self._latest_ranked = layout["demo_steps"], layout["latest_ranked"]
         self._last_steps = dict(layout["last_steps"])
 

@@ -1,14 +1,15 @@
 """Steps on their way into the replay, and as reward models see them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from gymnasium.spaces import unflatten
 from torch import Tensor
 
-from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.envs.spaces import MASK, Spaces
 from rlhf_ray.episode import Episode
 
 
@@ -24,6 +25,7 @@ class Segment:
     stream: int | None = None
     seed: int | None = None
     start: int = 0
+    masks: np.ndarray | None = None  # one more than there are steps
 
     @classmethod
     def of(
@@ -34,11 +36,36 @@ class Segment:
             stacks = frames.reshape(len(frames), history, -1, *frames.shape[2:])
             frames = np.concatenate([stacks[0], stacks[1:, -1]])
         actions, rewards = episode.actions, episode.rewards
-        return cls(frames, actions, rewards, episode.terminated, stream, episode.seed, start)
+        return cls(
+            frames, actions, rewards, episode.terminated, stream, episode.seed, start, episode.masks
+        )
+
+    def chosen_at(self, repeat: int) -> np.ndarray:
+        """For each step, the one of these at which its action was chosen, or else the first."""
+        steps = np.arange(len(self.actions))
+        rows = self.actions.reshape(len(steps), -1)
+        is_new = np.append(False, (rows[1:] != rows[:-1]).any(axis=1))
+        changed_at = np.maximum.accumulate(np.where(is_new, steps, -(self.start % repeat)))
+        return (steps - (steps - changed_at) % repeat).clip(min=0)
 
 
 def segments_of(episodes: Sequence[Episode], spaces: Spaces) -> list[Segment]:
-    return [Segment.of(episode, spaces.history) for episode in episodes]
+    return [Segment.of(_with_masks(episode, spaces), spaces.history) for episode in episodes]
+
+
+def _with_masks(episode: Episode, spaces: Spaces) -> Episode:
+    """A recording holds no info, so all that is known to have been allowed is what was done."""
+    if not spaces.is_masked or episode.masks is not None:
+        return episode
+    actions = spaces.actions
+    if spaces.observes_mask:
+        observed = episode.observations[:, : spaces.observed_shape[0]]
+        seen: list[Any] = [unflatten(spaces.observation, row) for row in observed]
+        masks = np.array([actions.mask(each[MASK], is_last=True) for each in seen])
+    else:
+        taken = actions.one_hot(np.concatenate([episode.actions, episode.actions[-1:]]))
+        masks = taken.reshape(-1, *actions.shape)
+    return replace(episode, masks=masks)
 
 
 class Transitions(NamedTuple):
@@ -46,7 +73,7 @@ class Transitions(NamedTuple):
 
     observations: Tensor
     next_observations: Tensor
-    actions: Tensor  # numbered
+    actions: Tensor  # one-hot; or if continuous, each from -1 to 1, and then their squares
     terminal: Tensor  # a column of 0 and 1
 
 

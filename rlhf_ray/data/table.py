@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,12 +22,24 @@ class _StreamEnd(NamedTuple):
     stack: list[int]  # the rows of the newest observation
 
 
+class _Constants(NamedTuple):
+    """On the table's device, as a CUDA graph can copy nothing there."""
+
+    choices: Tensor
+    number_columns: Tensor
+    action_middles: Tensor
+    action_reaches: Tensor
+
+
 class Batch(NamedTuple):
     observations: Tensor
+    # Each choice's share in the action. A head's add up to 1 over the number of heads.
     actions: Tensor
     returns: Tensor  # the discounted rewards of up to n steps
     discounts: Tensor  # gamma to the number of those steps, or 0 if they end in a termination
     next_observations: Tensor  # where those steps lead
+    masks: Tensor | None = None
+    next_masks: Tensor | None = None
 
 
 class StepTable:
@@ -50,14 +62,27 @@ class StepTable:
                     f"There isn't the memory on {device} for {capacity:,} steps: lower buffer_size."
                 ) from None
 
-        self.frames = column(torch.uint8 if spaces.is_image else torch.float32, *frame_shape)
-        self.actions = column(torch.int64)
+        actions = spaces.actions
+        self.frames = column(torch.uint8 if spaces.has_pictures else torch.float32, *frame_shape)
+        # Beside a camera, the columns that don't fit in bytes.
+        self.numbers = column(torch.float32, len(spaces.number_columns) * spaces.sees_cameras)
+        self.actions = column(getattr(torch, actions.dtype.name), *actions.recorded_shape)
+        self.places = column(torch.float32, len(actions.head_sizes))
+        self.masks = column(torch.bool, *(actions.shape if spaces.is_masked else (0,)))
         self.env_rewards = column(torch.float32)
         self.feedback_rewards = column(torch.float32)  # set from the answers, never added to
         self.terminal = column(torch.bool)
         self.before, self.after = column(torch.int64), column(torch.int64)
         self.episode_ids = column(torch.int64)  # the number of the episode's first row
         self._step_rows = column(torch.int64)  # the row of each step, in the order added
+        self._choice_rows = column(torch.int64, *(() if spaces.repeat > 1 else (0,)))
+        low, high = actions.bounds
+        self._constants = _Constants(
+            torch.arange(actions.shape[1], device=device),
+            torch.tensor(spaces.number_columns, device=device),
+            torch.tensor((low + high) / 2, device=device),
+            torch.tensor(np.where(high > low, (high - low) / 2, 1), device=device),
+        )
         self.rows_written = self.first_step = self.steps_written = 0
         self._streams: dict[int | None, _StreamEnd] = {}
         self._additions: deque[tuple[int, int]] = deque()  # oldest row needed, steps written after
@@ -102,7 +127,9 @@ class StepTable:
             raise ValueError("one addition must fit in the table")
 
         rows = self._wrapped(np.arange(first_row, self.rows_written))
-        self.frames[rows] = self._tensor(frames).to(self.frames.dtype)
+        self.frames[rows] = (seen := self._tensor(frames)).to(self.frames.dtype)
+        if self.spaces.sees_cameras:
+            self.numbers[rows] = seen[:, self._constants.number_columns]
         self.before[rows] = self._wrapped(np.concatenate(before))
         self.after[rows] = rows
         self.terminal[rows] = self._tensor(terminals).bool()
@@ -111,10 +138,20 @@ class StepTable:
         self.env_rewards[rows] = self.feedback_rewards[rows] = 0
 
         step_rows = self._wrapped(np.concatenate(origins))
-        self.after[step_rows] = self._wrapped(np.concatenate(results))
-        self.actions[step_rows] = self._tensor([s.actions for s in segments]).long()
+        self.after[step_rows] = result_rows = self._wrapped(np.concatenate(results))
+        actions = np.concatenate([s.actions for s in segments])
+        self.actions[step_rows] = self._tensor([actions]).to(self.actions.dtype)
+        self.places[step_rows] = self._tensor([self.spaces.actions.places(actions)]).float()
+        if self.spaces.is_masked:
+            masks: list[Any] = [s.masks for s in segments]
+            self.masks[result_rows] = self._tensor([each[1:] for each in masks])
+            self.masks[step_rows] = self._tensor([each[:-1] for each in masks])
         self.env_rewards[step_rows] = self._tensor([s.rewards for s in segments]).float()
-        self._step_rows[self._wrapped(self.steps_written + np.arange(len(step_rows)))] = step_rows
+        numbers = self._wrapped(self.steps_written + np.arange(len(step_rows)))
+        self._step_rows[numbers] = step_rows
+        if (repeat := self.spaces.repeat) > 1:
+            chosen = [each[s.chosen_at(repeat)] for each, s in zip(origins, segments, strict=True)]
+            self._choice_rows[numbers] = self._wrapped(np.concatenate(chosen))
         self.steps_written += len(step_rows)
         self._evict(oldest_needed)
 
@@ -139,6 +176,11 @@ class StepTable:
         """The rows of steps, given by their numbers."""
         return self._step_rows[steps % self.capacity]
 
+    def choice_rows(self, steps: Tensor) -> Tensor:
+        """The rows at which those steps' actions were chosen: a value is that of a whole hold."""
+        rows = self._choice_rows if self.spaces.repeat > 1 else self._step_rows
+        return rows[steps % self.capacity]
+
     def rows_since(self, step: int) -> Tensor:
         """The rows of all steps from that number on, episode by episode, in order of play."""
         numbers = torch.arange(max(step, self.first_step), self.steps_written, device=self.device)
@@ -146,6 +188,9 @@ class StepTable:
         return rows[self.episode_ids[rows].argsort(stable=True)]
 
     def observations(self, rows: Tensor) -> Tensor:
+        if self.spaces.sees_cameras:
+            columns, numbers = self._constants.number_columns, self.numbers.index_select(0, rows)
+            return self.frames.index_select(0, rows).float().index_copy_(1, columns, numbers)
         if self.spaces.history == 1:
             return self.frames.index_select(0, rows)
         return self.frames.index_select(0, self._stacks(rows).flatten()).view(
@@ -165,13 +210,24 @@ class StepTable:
             discounts = torch.where(following == reached, discounts, discounts * gamma)
             reached = following
         discounts = discounts.masked_fill(self.terminal.index_select(0, reached), 0)
-        return Batch(
-            self.observations(rows),
-            self.actions.index_select(0, rows),
-            returns,
-            discounts,
-            self.observations(reached),
-        )
+        masks = [self.masks.index_select(0, r) for r in (rows, reached) if self.spaces.is_masked]
+        shares = self._shares(rows) / self.places.shape[1]
+        seen, next_seen = self.observations(rows), self.observations(reached)
+        return Batch(seen, shares, returns, discounts, next_seen, *masks)
+
+    def _shares(self, rows: Tensor) -> Tensor:
+        """One-hot by head, but an action between two bins is shared between them."""
+        distances = self.places.index_select(0, rows)[..., None] - self._constants.choices
+        return (1 - distances.abs_()).clamp_(min=0)
+
+    def _action_features(self, rows: Tensor) -> Tensor:
+        if not self.spaces.actions.is_continuous:
+            return self._shares(rows).flatten(1)
+        constants = self._constants
+        scaled = (
+            (self.actions[rows] - constants.action_middles) / constants.action_reaches
+        ).float()
+        return torch.cat([scaled, scaled.square()], dim=1)
 
     def steps(self, rows: Tensor) -> Steps:
         """Some of `rows_since`, for a reward model."""
@@ -179,7 +235,9 @@ class StepTable:
         def at(some: Tensor) -> Transitions:
             following = self.after[some]
             seen = self.observations(some), self.observations(following)
-            return Transitions(*seen, self.actions[some], self.terminal[following, None].float())
+            return Transitions(
+                *seen, self._action_features(some), self.terminal[following, None].float()
+            )
 
         return Steps(self.episode_ids[rows].unique_consecutive(return_counts=True)[1], rows, at)
 
@@ -202,6 +260,10 @@ class StepTable:
             "lengths": lengths,
             "terminated": self.terminal[results[ends - 1]],
         }
+        if self.spaces.sees_cameras:
+            columns["numbers"] = self.numbers[frame_rows]
+        if self.spaces.is_masked:
+            columns["masks"] = self.masks[frame_rows]
         return {name: column.cpu().numpy() for name, column in columns.items()}
 
     def _stacks(self, rows: Tensor) -> Tensor:
@@ -218,15 +280,20 @@ class StepTable:
         return torch.from_numpy(numbers % self.capacity).to(self.device)
 
 
-def segments_in(columns: dict[str, np.ndarray], history: int) -> Iterator[Segment]:
+def segments_in(columns: dict[str, np.ndarray], spaces: Spaces) -> Iterator[Segment]:
     """The inverse of `StepTable.export`."""
+    frames, masks, history = columns["frames"], columns.get("masks"), spaces.history
+    if spaces.sees_cameras:
+        frames = frames.astype(np.float32)
+        frames[:, spaces.number_columns] = columns["numbers"]
     step = frame = 0
     for length, terminated in zip(columns["lengths"].tolist(), columns["terminated"], strict=True):
         yield Segment(
-            columns["frames"][frame : frame + length + history],
+            frames[frame : frame + length + history],
             columns["actions"][step : step + length],
             columns["rewards"][step : step + length],
             bool(terminated),
+            masks=None if masks is None else masks[frame + history - 1 : frame + length + history],
         )
         step, frame = step + length, frame + length + history
 

@@ -1,4 +1,7 @@
-"""Targets and losses. Q-values have one row per transition and one column per action."""
+"""Targets and losses. Q-values are transitions x heads x choices, and so are the actions' shares.
+
+Q(s, a) is the mean over the heads, so the max over actions is the mean of each head's max.
+"""
 
 import torch
 from torch import Tensor
@@ -12,7 +15,11 @@ LARGE_MARGIN = 0.8
 
 
 def chosen(q: Tensor, actions: Tensor) -> Tensor:
-    return q.gather(1, actions[:, None]).squeeze(1)
+    return (q * actions).sum(dim=(1, 2))
+
+
+def best(q: Tensor) -> Tensor:
+    return q.amax(dim=2).mean(dim=1)
 
 
 def td_targets(returns: Tensor, discounts: Tensor, target_q: Tensor, picking_q: Tensor) -> Tensor:
@@ -20,12 +27,13 @@ def td_targets(returns: Tensor, discounts: Tensor, target_q: Tensor, picking_q: 
 
     Double DQN picks with the online network; plain DQN, with the target network.
     """
-    return returns + discounts * chosen(target_q, picking_q.argmax(dim=1))
+    picks = picking_q.argmax(dim=2, keepdim=True)
+    return returns + discounts * target_q.gather(2, picks).mean(dim=(1, 2))
 
 
 def action_gaps(target_q: Tensor, actions: Tensor) -> Tensor:
     """min(max_b Q(s, b) - Q(s, a), MAX_GAP_PENALTY): advantage learning subtracts a share of it."""
-    return (target_q.amax(dim=1) - chosen(target_q, actions)).clamp(max=MAX_GAP_PENALTY)
+    return (best(target_q) - chosen(target_q, actions)).clamp(max=MAX_GAP_PENALTY)
 
 
 def td_loss(q: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
@@ -34,8 +42,8 @@ def td_loss(q: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
 
 
 def conservative_penalty(q: Tensor, actions: Tensor) -> Tensor:
-    """CQL (Kumar et al. 2020), per row: log sum_b exp Q(s, b) - Q(s, a)."""
-    return F.cross_entropy(q, actions, reduction="none")
+    """CQL (Kumar et al. 2020), per row and head by head: log sum_b exp Q(s, b) - Q(s, a)."""
+    return -chosen(q.log_softmax(dim=2), actions)
 
 
 def imitation_penalty(q: Tensor, actions: Tensor) -> Tensor:
@@ -45,8 +53,8 @@ def imitation_penalty(q: Tensor, actions: Tensor) -> Tensor:
 
 def margin_penalty(q: Tensor, actions: Tensor) -> Tensor:
     """DQfD (Hester et al. 2018), per row: max_b [Q(s, b) + margin if b != a] - Q(s, a)."""
-    margins = torch.full_like(q, LARGE_MARGIN).scatter(1, actions[:, None], 0)
-    return (q + margins).amax(dim=1) - chosen(q, actions)
+    margins = LARGE_MARGIN * (1 - q.shape[1] * actions)
+    return best(q + margins) - chosen(q, actions)
 
 
 def offline_penalty(kind: str, q: Tensor, actions: Tensor, demonstrated: Tensor) -> Tensor:

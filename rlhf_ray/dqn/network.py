@@ -13,12 +13,13 @@ from torch.nn import functional as F
 
 from rlhf_ray.config.training import NetworkSettings
 from rlhf_ray.dqn.accelerate.linear import linear
-from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.dqn.vision import Cameras, NatureCNN
+from rlhf_ray.envs.spaces import Camera, Spaces
 
 Weights = dict[str, np.ndarray]
 
 _HEAVY_MULTIPLICATIONS = 5e7
-_CACHED_IMAGES = 32  # a CPU takes twice as long over each in batches that outgrow its cache
+FORBIDDEN = -1e9  # the value of a choice that can't be made; finite, so that 0 times it is 0
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,17 @@ class Architecture:
     """All that is needed to rebuild a network around its weights."""
 
     input_shape: tuple[int, ...]
-    action_count: int
+    head_sizes: tuple[int, ...]
     hidden_sizes: tuple[int, ...]
     activation: str
     layer_norm: bool
     dueling: bool
+    cameras: tuple[Camera, ...] = ()
 
     @classmethod
     def of(cls, settings: NetworkSettings, spaces: Spaces) -> Self:
         layers = settings.hidden_sizes, settings.activation, settings.layer_norm, settings.dueling
-        return cls(spaces.shape, spaces.action_count, *layers)
+        return cls(spaces.shape, spaces.actions.head_sizes, *layers, spaces.cameras)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -43,45 +45,36 @@ class Architecture:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
-        return cls(**values)
-
-
-class NatureCNN(nn.Sequential):
-    """The convolutions of Mnih et al. (2015), from uint8 images to a flat vector."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__(
-            *(nn.Conv2d(shape[0], 32, 8, stride=4), nn.ReLU()),
-            *(nn.Conv2d(32, 64, 4, stride=2), nn.ReLU()),
-            *(nn.Conv2d(64, 64, 3), nn.ReLU()),
-            nn.Flatten(),
-        )
-        with torch.no_grad():
-            self.width: int = self(torch.zeros(1, *shape)).shape[1]
-
-    def forward(self, images: Tensor) -> Tensor:
-        convolve = super().forward
-        if not images.is_cpu or torch.compiler.is_compiling():
-            return convolve(images / 255)
-        if torch.is_grad_enabled():  # oneDNN's backward pass is a quarter faster in this layout
-            return convolve(images.contiguous(memory_format=torch.channels_last) / 255)
-        return torch.cat([convolve(part / 255) for part in images.split(_CACHED_IMAGES)])
+        if "action_count" in values:  # the first release had one head
+            values["head_sizes"] = (values.pop("action_count"),)
+        cameras = tuple(Camera(start, tuple(shape)) for start, shape in values.pop("cameras", ()))
+        return cls(**values, cameras=cameras)
 
 
 class QNetwork(nn.Module):
-    """Observations to one value per action."""
+    """Observations to a value for each choice of each head (Seyde et al. 2023).
+
+    An action's value is the mean of its choices', so the best is each head's own best.
+    """
 
     center: Tensor
     spread: Tensor
+    padding: Tensor
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
         shape = architecture.input_shape
         self.cnn = NatureCNN(shape) if len(shape) == 3 else None
-        width = self.cnn.width if self.cnn else math.prod(shape)
-        self.register_buffer("center", torch.zeros(0 if self.cnn else width))
-        self.register_buffer("spread", torch.ones(0 if self.cnn else width))
+        self.cameras = Cameras(architecture.cameras, shape[0]) if architecture.cameras else None
+        numbers = 0 if self.cnn else len(self.cameras.others) if self.cameras else shape[0]
+        width = numbers + sum(each.width for each in (self.cnn, self.cameras) if each)
+        self.register_buffer("center", torch.zeros(numbers))
+        self.register_buffer("spread", torch.ones(numbers))
+        sizes = architecture.head_sizes
+        self._shape, self._is_padded = (len(sizes), max(sizes)), len(set(sizes)) > 1
+        is_padding = torch.arange(max(sizes)) >= torch.tensor(sizes)[:, None]
+        self.register_buffer("padding", is_padding * FORBIDDEN, persistent=False)
         self.hidden, self.norms = nn.ModuleList(), nn.ModuleList()
         # Plain references: at this size, going through nn.Module costs as much as the arithmetic.
         self._layers: list[tuple[Tensor, Tensor, tuple[Tensor, Tensor] | None]] = []
@@ -93,21 +86,33 @@ class QNetwork(nn.Module):
                 affine = (norm.weight, norm.bias)
             self._layers.append((layer.weight, layer.bias, affine))
             width = size
-        self.head = nn.Linear(width, architecture.action_count + architecture.dueling)
+        self.head = nn.Linear(width, math.prod(self._shape) + architecture.dueling)
         with torch.no_grad():
             self.head.weight.mul_(0.1)  # early targets are then mostly reward, not noise
         self._head = (self.head.weight, self.head.bias)
         self._activation = {"relu": torch.relu_, "silu": F.silu}[architecture.activation]
 
     def forward(self, observations: Tensor) -> Tensor:
+        """Rows x heads x choices."""
         outputs = self._outputs(observations)
-        if not self.architecture.dueling:
-            return outputs
-        value, advantages = outputs.split([1, self.architecture.action_count], dim=1)
-        return advantages + (value - advantages.mean(dim=1, keepdim=True))
+        if self.architecture.dueling:
+            value, advantages = outputs.split([1, math.prod(self._shape)], dim=1)
+            advantages = advantages.unflatten(1, self._shape)
+            q = advantages + (value[..., None] - advantages.mean(dim=2, keepdim=True))
+        else:
+            q = outputs.unflatten(1, self._shape)
+        return q + self.padding if self._is_padded else q
+
+    def _inputs(self, observations: Tensor) -> Tensor:
+        if self.cnn:
+            return self.cnn(observations)
+        if not self.cameras:
+            return (observations - self.center) / self.spread
+        numbers = (observations.index_select(1, self.cameras.others) - self.center) / self.spread
+        return torch.cat([numbers, self.cameras(observations)], dim=1)
 
     def _outputs(self, observations: Tensor) -> Tensor:
-        x = self.cnn(observations) if self.cnn else (observations - self.center) / self.spread
+        x = self._inputs(observations)
         for weight, bias, affine in self._layers:
             x = linear(x, weight, bias)
             if affine:
@@ -115,17 +120,31 @@ class QNetwork(nn.Module):
             x = self._activation(x)
         return F.linear(x, *self._head)
 
+    @property
+    def first_weight(self) -> Tensor:
+        """Its first columns take the observed numbers."""
+        return (self._layers[0] if self._layers else self._head)[0]
+
     def is_heavy(self, batch_size: int) -> bool:
         """Whether a pass spends its time on arithmetic, and not on the calls that start it."""
         multiplications = batch_size * sum(each.numel() for each in self.parameters())
-        return self.cnn is not None or multiplications > _HEAVY_MULTIPLICATIONS
+        return bool(self.cnn or self.cameras) or multiplications > _HEAVY_MULTIPLICATIONS
 
-    def greedy(self, observations: np.ndarray) -> list[int]:
-        """The best action for each of a batch of observations, on the CPU."""
+    def greedy(self, observations: np.ndarray, masks: np.ndarray | None = None) -> list[list[int]]:
+        """Each head's best choice that is allowed, for a batch of observations, on the CPU."""
         with torch.inference_mode():
             outputs = self._outputs(torch.from_numpy(observations)).numpy()
-        # A state's value adds the same to every action.
-        return outputs[:, int(self.architecture.dueling) :].argmax(axis=1).tolist()
+        # A state's value adds the same to every choice.
+        values = outputs[:, int(self.architecture.dueling) :].reshape(-1, *self._shape)
+        if masks is not None:
+            values = np.where(masks, values, -np.inf)
+        elif self._is_padded:
+            values = values + self.padding.numpy()
+        return values.argmax(axis=2).tolist()
+
+
+def masked(q: Tensor, masks: Tensor | None) -> Tensor:
+    return q if masks is None else torch.where(masks, q, FORBIDDEN)
 
 
 def get_weights(network: nn.Module) -> Weights:

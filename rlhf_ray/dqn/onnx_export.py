@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,19 +10,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rlhf_ray.dqn.network import masked
 from rlhf_ray.dqn.policy import Policy
+from rlhf_ray.dqn.vision import as_planes
+from rlhf_ray.envs.spaces import MASK, leaves
 from rlhf_ray.errors import UserError
 from rlhf_ray.storage.run_folder import write_output
-
-
-def _leaves(space: spaces.Space, name: str) -> Iterator[tuple[str, spaces.Space]]:
-    """One input for each part of a Dict or Tuple, in the order that flattening uses."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        yield name, space
-        return
-    parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-    for key, part in parts:
-        yield from _leaves(part, f"{name}.{key}")
 
 
 def _flattened(space: spaces.Space, batch: Tensor) -> Tensor:
@@ -40,38 +32,70 @@ def _flattened(space: spaces.Space, batch: Tensor) -> Tensor:
 
 
 class _Exported(nn.Module):
+    """`Policy.act`, for a batch. What it remembers and holds is all zeros as an episode begins."""
+
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.network, self._spaces = policy.network, policy.spaces
-        self.inputs = dict(_leaves(policy.spaces.observation, "observation"))
-        self._env_actions = torch.tensor(np.array(policy.spaces.env_actions))
-        self.outputs, self._memory_size = ["q_values", "action"], 0
-        if policy.spaces.memory:
-            self._memory_size = policy.spaces.shape[0] - policy.spaces.observed_shape[0]
-            self.inputs["memory"] = spaces.Box(-np.inf, np.inf, (self._memory_size,))
+        self.network, self._spaces = policy.network, (both := policy.spaces)
+        self._observed, actions = dict(leaves(both.observation)), both.actions
+        self.inputs, self.outputs = dict(self._observed), ["q_values", "action"]
+        if both.is_masked and not both.observes_mask:
+            self.inputs[MASK] = spaces.MultiBinary(sum(actions.head_sizes))
+        # What envs/memory.py adds; then for how many more steps it holds, and which choices.
+        remembered = both.shape[0] - both.observed_shape[0]
+        self._state_sizes = [remembered, (both.repeat > 1) * (1 + len(actions.head_sizes))]
+        if size := sum(self._state_sizes):
+            self.inputs["memory"] = spaces.Box(-np.inf, np.inf, (size,))
             self.outputs.append("next_memory")
 
     def forward(self, parts: list[Tensor]) -> tuple[Tensor, ...]:
-        if self._spaces.is_image:
-            images = parts[0].movedim(-1, -3) if self._spaces.channels_last else parts[0]
-            encoded = images.reshape(-1, *self._spaces.shape).float()
+        both, given = self._spaces, dict(zip(self.inputs, parts, strict=True))
+        if both.image:
+            seen = as_planes(parts[0], both.image).float()
         else:
-            encoded = torch.cat(list(map(_flattened, self.inputs.values(), parts)), dim=1)
-        count, extremes = self._spaces.action_count, []
-        if self._memory_size:  # as in envs/memory.py. All zeros, with no action, begins an episode
-            [width] = self._spaces.observed_shape
-            now, last_action, highest, lowest = encoded.split([width, count, width, width], dim=1)
-            has_begun = last_action.sum(1, keepdim=True) > 0
-            extremes = [
-                torch.where(has_begun, e, now) for e in (now.maximum(highest), now.minimum(lowest))
-            ]
-            encoded = torch.cat([now, last_action, *extremes], dim=1)
-        q_values = self.network(encoded)
-        action = q_values.argmax(dim=1)
-        outputs = q_values, self._env_actions.index_select(0, action)
-        if not extremes:
-            return outputs
-        return *outputs, torch.cat([(action[:, None] == torch.arange(count)).float(), *extremes], 1)
+            seen = torch.cat(list(map(_flattened, self._observed.values(), parts)), dim=1)
+        state = []
+        if both.memory:
+            seen = self._remembering(seen, given["memory"][:, : self._state_sizes[0]])
+        q = masked(self.network(seen), self._masks(given))
+        choices = q.argmax(dim=2)
+        if both.repeat > 1:
+            held = given["memory"][:, self._state_sizes[0] :].long()
+            choices = torch.where(held[:, :1] > 0, held[:, 1:], choices)
+            state = [torch.where(held[:, :1] > 0, held[:, :1], both.repeat) - 1, choices]
+        if both.memory:
+            one_hot = (choices[..., None] == torch.arange(both.actions.shape[1])).flatten(1)
+            state = [one_hot, seen[:, -2 * both.observed_shape[0] :], *state]
+        outputs = q[:, 0] if both.actions.shape[0] == 1 else q, self._own(choices)
+        return (*outputs, torch.cat([each.float() for each in state], 1)) if state else outputs
+
+    def _remembering(self, now: Tensor, memory: Tensor) -> Tensor:
+        [width] = self._spaces.observed_shape
+        last_action, highest, lowest = memory.split([self._spaces.actions.count, width, width], 1)
+        has_begun = last_action.sum(1, keepdim=True) > 0
+        extremes = (
+            torch.where(has_begun, e, now) for e in (now.maximum(highest), now.minimum(lowest))
+        )
+        return torch.cat([now, last_action, *extremes], dim=1)
+
+    def _masks(self, given: dict[str, Tensor]) -> Tensor | None:
+        if not self._spaces.is_masked:
+            return None
+        names = [name for name in given if MASK in name.split(".")[:2]]
+        flags = torch.cat(
+            [given[name].reshape(given[name].shape[0], -1).float() for name in names], 1
+        )
+        real = self._spaces.actions.real_choices  # the padding is forbidden already
+        return flags[:, torch.tensor(real.cumsum().reshape(real.shape) - 1)] > 0
+
+    def _own(self, choices: Tensor) -> Tensor:
+        actions = self._spaces.actions
+        if actions.is_joint:
+            by_number = np.array([actions.own(number) for number in range(actions.count)])
+            return torch.tensor(by_number).index_select(0, choices[:, 0])
+        levels = torch.tensor(actions.levels.astype(actions.space.dtype)).flatten()
+        chosen = levels[choices + torch.arange(0, actions.count, actions.shape[1])]
+        return chosen.reshape(-1, *(actions.space.shape or ()))
 
 
 def export_onnx(policy: Policy, file: Path) -> None:

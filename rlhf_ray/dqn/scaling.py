@@ -7,7 +7,7 @@ from torch import Tensor
 from rlhf_ray.config.training import LearningSettings
 from rlhf_ray.data.table import StepTable
 
-_SAMPLE_STEPS = 10_000
+_SAMPLE_STEPS, _PICTURE_STEPS = 10_000, 100
 _INPUT_SPREAD = 1 / 3  # smaller inputs make a smoother network
 _RETURN_SIZE = 8.0  # root mean square of the first discounted returns, once scaled
 _RETURN_STEPS = 100
@@ -26,7 +26,9 @@ def observation_statistics(observations: Tensor) -> tuple[Tensor, Tensor, Tensor
 def fit_scaling(settings: LearningSettings, table: StepTable) -> dict[str, np.ndarray]:
     """From the first data seen. It then stays fixed, so that learned values keep their meaning."""
     rows = table.rows_since(0)
-    rows = rows[:: max(1, len(rows) // (100 if table.spaces.is_image else _SAMPLE_STEPS))]
+    rows = rows[
+        :: max(1, len(rows) // (_PICTURE_STEPS if table.spaces.has_pictures else _SAMPLE_STEPS))
+    ]
     # Env rewards alone, or the scale would depend on when answers arrive; and unweighted, or it
     # would undo the weight.
     with_feedback, without = (
@@ -38,7 +40,7 @@ def fit_scaling(settings: LearningSettings, table: StepTable) -> dict[str, np.nd
     reward_scale = np.array(settings.reward_scale or fitted)
     if table.spaces.is_image:
         return {"center": np.zeros(0), "spread": np.zeros(0), "reward_scale": reward_scale}
-    observations = without.observations.double()
+    observations = without.observations[:, table.spaces.number_columns].double()
     center, spread = torch.zeros_like(observations[0]), torch.ones_like(observations[0])
     if settings.observation_scaling == "pixel":
         spread *= 255

@@ -16,7 +16,7 @@ from rlhf_ray.data.table import Batch, StepTable
 from rlhf_ray.dqn import losses
 from rlhf_ray.dqn.accelerate.cpu_trace import Traced
 from rlhf_ray.dqn.accelerate.cuda_graph import Graphed
-from rlhf_ray.dqn.network import QNetwork, flat_gradient, flatten_parameters
+from rlhf_ray.dqn.network import QNetwork, flat_gradient, flatten_parameters, masked
 from rlhf_ray.dqn.optimizers import Adam, Optimizer, RMSprop
 from rlhf_ray.errors import UserError
 
@@ -117,7 +117,8 @@ class Trainer:
     @torch.no_grad()
     def _shrink_inputs(self, amount: float) -> None:
         """A group lasso's step: an observed number that keeps no use loses all its weights."""
-        weight, is_flag = self._parameters[0], (self.network.spread == 1) & self._is_standardized
+        weight = self.network.first_weight[:, : len(self.network.center)]
+        is_flag = (self.network.spread == 1) & self._is_standardized
         sizes = weight.norm(dim=0)
         # The most used are spared, or all would be so small that each update is mostly noise.
         cuts = amount * (1 + _LEAST_CUT - sizes / sizes.max()).clamp_(max=1)
@@ -191,10 +192,13 @@ class Trainer:
         settings, replay = self._settings, self.replay
         summing = settings.n_step, settings.gamma, settings.env_reward_weight
         drawn = (replay.offline, offline_steps), (replay.online, online_steps)
-        parts = [table.batch(table.step_rows(n), *summing) for table, n in drawn if len(n)]
+        parts = [table.batch(table.choice_rows(n), *summing) for table, n in drawn if len(n)]
         if len(parts) == 1:
             return parts[0]
-        by_update = ([column.unflatten(0, (block.updates, -1)) for column in p] for p in parts)
+        by_update = (
+            [column.unflatten(0, (block.updates, -1)) for column in part if column is not None]
+            for part in parts
+        )
         return Batch(*(torch.cat(pair, 1).flatten(0, 1) for pair in zip(*by_update, strict=True)))
 
     @torch.no_grad()
@@ -202,9 +206,13 @@ class Trainer:
         target_q = self.target(batch.next_observations)
         picking_q = self.network(batch.next_observations) if self._settings.double else target_q
         returns = batch.returns * self.reward_scale
-        targets = losses.td_targets(returns, batch.discounts, target_q, picking_q)
+        targets = losses.td_targets(
+            returns, batch.discounts, target_q, masked(picking_q, batch.next_masks)
+        )
         if self._settings.action_gap:
-            gaps = losses.action_gaps(self.target(batch.observations), batch.actions)
+            gaps = losses.action_gaps(
+                masked(self.target(batch.observations), batch.masks), batch.actions
+            )
             targets -= self._settings.action_gap * gaps
         return targets
 

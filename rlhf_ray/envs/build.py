@@ -1,29 +1,23 @@
-"""Make the env that a config names."""
+"""An env as training sees it."""
 
-import inspect
 import logging
 import math
-import os
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs import registration
-from gymnasium.envs.registration import EnvSpec
 
-from rlhf_ray.config.named import Named, find_object, import_module
 from rlhf_ray.config.task import EnvSettings
-from rlhf_ray.envs.atari import make_atari
+from rlhf_ray.envs.actions import Action
+from rlhf_ray.envs.fitting import spaces_of
 from rlhf_ray.envs.frames import as_rgb
+from rlhf_ray.envs.making import make_env
 from rlhf_ray.envs.memory import remembered
-from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.envs.mujoco import check_can_draw, draw_plainly
+from rlhf_ray.envs.spaces import MASK, Spaces, cameras_in
 from rlhf_ray.errors import UserError, one_line
-
-EnvSource = EnvSpec | Callable[..., gym.Env]
 
 _RETURNS = {
     "reset": ("observation", "info"),
@@ -43,15 +37,14 @@ class EnvFacts(NamedTuple):
 
 
 class Env:
-    """A Gymnasium env with encoded observations, numbered actions and checked rewards."""
+    """A Gymnasium env with encoded observations, recorded actions, and checked rewards."""
 
-    def __init__(self, settings: EnvSettings, *, render: bool = False) -> None:
+    def __init__(
+        self, settings: EnvSettings, *, render: bool = False, spaces: Spaces | None = None
+    ) -> None:
+        """Where its `spaces` are known already, they save a reset."""
         self.name, self.settings = settings.env, settings
-        self.gym_env = _wrapped(_make(find_env(settings.env), settings, render), settings)
-        self.spaces = Spaces(self.gym_env.observation_space, self.gym_env.action_space)
-        if self.spaces.is_image and isinstance(self.gym_env, gym.wrappers.FrameStackObservation):
-            self.spaces = replace(self.spaces, history=self.gym_env.stack_size)
-        self.spaces = replace(self.spaces, memory=settings.memory)
+        self.gym_env = make_env(settings, render)
         limits = _declared_limits(self.gym_env, settings)
         self._declares_limit = bool(limits)
         self.episode_limit = min(limits, default=settings.fallback_episode_steps)
@@ -60,6 +53,12 @@ class Env:
         if settings.reward_threshold is not None:
             self.reward_threshold = settings.reward_threshold
         self.frames_per_second: float = self.gym_env.metadata.get("render_fps") or 30
+        self.spaces = spaces or spaces_of(
+            self.gym_env, settings, self.frames_per_second, self.episode_limit
+        )
+        if render and not cameras_in(self.spaces.observation):  # or the agent would see the change
+            draw_plainly(self.gym_env)
+        self.mask: np.ndarray | None = None  # of the choices that are allowed now
         self._needs_reward = settings.uses_env_reward
         self.has_reward = True  # until a step gives None
         self._steps = 0
@@ -73,28 +72,28 @@ class Env:
 
     def reset(self, seed: int) -> np.ndarray:
         self._steps, self._seen = 0, None
-        observation, _ = self._returned("reset", self.gym_env.reset(seed=seed))
-        return self._encoded(observation)
+        observation, info = self._returned("reset", self.gym_env.reset(seed=seed))
+        encoded = self._encoded(observation)
+        self._note_mask(observation, info, is_last=False)
+        return encoded
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
+    def step(self, action: Action) -> tuple[np.ndarray, float, bool, bool]:
         """Returns the observation, the reward, and whether it terminated or timed out."""
-        result = self.gym_env.step(self.spaces.env_actions[action])
-        observation, reward, terminated, truncated, _ = self._returned("step", result)
+        result = self.gym_env.step(self.spaces.actions.own(action))
+        observation, reward, terminated, truncated, info = self._returned("step", result)
         self._steps += 1
         if self._steps >= self.episode_limit and not (terminated or truncated):
             truncated = True
             if not self._declares_limit:
                 _announce_cut(self.name, self.episode_limit)
         timed_out = bool(truncated and not terminated)
-        return (
-            self._encoded(observation, action),
-            self._checked(reward),
-            bool(terminated),
-            timed_out,
-        )
+        encoded = self._encoded(observation, action)
+        self._note_mask(observation, info, bool(terminated or truncated))
+        return encoded, self._checked(reward), bool(terminated), timed_out
 
     def render(self) -> np.ndarray:
         """The current picture, as height x width x RGB."""
+        check_can_draw(self.gym_env)
         drawn = self.gym_env.render() if self.gym_env.render_mode == "rgb_array" else None
         if drawn is None:
             raise UserError(
@@ -134,7 +133,7 @@ class Env:
             f"{self.name}'s {method}() returned {given}: it must return ({', '.join(names)})."
         )
 
-    def _encoded(self, observation: Any, action: int = 0) -> np.ndarray:
+    def _encoded(self, observation: Any, action: Action = None) -> np.ndarray:
         try:
             encoded = self.spaces.encode(observation)
         except (ValueError, TypeError, KeyError, IndexError) as error:
@@ -143,8 +142,23 @@ class Env:
                 f"({one_line(error)}): fix reset() and step(), or the space."
             ) from None
         if self.spaces.memory:
-            encoded = self._seen = remembered(encoded, self.spaces.action_count, self._seen, action)
+            encoded = self._seen = remembered(encoded, self.spaces.actions, self._seen, action)
         return encoded
+
+    def _note_mask(self, observation: Any, info: dict | None, is_last: bool) -> None:
+        spaces, given = self.spaces, info.get(MASK) if info else None
+        try:
+            if spaces.is_masked:
+                given = observation[MASK] if spaces.observes_mask else given
+                actions = spaces.actions
+                self.mask = actions.real_choices if given is None else actions.mask(given, is_last)
+            elif given is not None and self.settings.action_masks:
+                raise ValueError("reset() must give one too")
+        except ValueError as error:
+            raise UserError(
+                f"{self.name}'s action_mask can't be used: {error}. "
+                "To ignore it, set action_masks=false."
+            ) from None
 
     def _checked(self, reward: Any) -> float:
         if reward is None:
@@ -187,91 +201,3 @@ def _announce_cut(name: str, steps: int) -> None:
         f"An episode was cut off at {steps:,} steps, as {name} declares no limit. "
         "Set max_episode_steps to choose where."
     )
-
-
-def _quiet_pygame() -> None:
-    """It must need no screen, print no banner, and leave Ctrl-C and SIGTERM to us."""
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-
-
-def with_version(name: str) -> str:
-    """An id without a version means the newest, as it does to `gymnasium.make`."""
-    _quiet_pygame()
-    module, colon, env_id = name.rpartition(":")
-    # Gymnasium's "module:Id-v0": importing registers it.
-    if colon and env_id in vars(import_module(module, name)):
-        return name
-    try:
-        namespace, bare_id, version = registration.parse_env_id(env_id)
-    except gym.error.Error:
-        return name
-    newest = registration.find_highest_version(namespace, bare_id) if version is None else None
-    return name if newest is None else f"{name}-v{newest}"
-
-
-def find_env(name: str) -> EnvSource:
-    """What makes the env of that name, in a form that can be sent to other processes."""
-    _quiet_pygame()
-    if isinstance(name, Named) or name.startswith("<"):
-        return find_object(name, "env")
-    _, colon, env_id = with_version(name).rpartition(":")
-    if colon and env_id.isidentifier():
-        return find_object(name, "env")
-    if env_id.startswith("ALE/"):
-        return partial(make_atari, env_id)
-    try:
-        spec = gym.spec(env_id)
-        if isinstance(spec.entry_point, str):
-            creator: Any = registration.load_env_creator(spec.entry_point)
-            return replace(spec, entry_point=creator)
-        return spec
-    except (gym.error.Error, ImportError) as error:
-        if "Box2D" in str(error):  # Gymnasium's own advice needs a compiler
-            raise UserError(
-                f"{name} needs Box2D, which has no wheel for this machine: install swig and a C++ "
-                "compiler, then `pip install box2d-py`. Other envs work without it."
-            ) from error
-        raise UserError(
-            f"Can't find the env {name}: {one_line(error)} "
-            "--env takes a Gymnasium id or module:factory. One that a program registered must be "
-            "registered again."
-        ) from error
-
-
-def _make(source: EnvSource, settings: EnvSettings, render: bool) -> gym.Env:
-    arguments = dict(settings.env_kwargs)
-    maker: Any = source.entry_point if isinstance(source, EnvSpec) else source
-    try:
-        parameters = inspect.signature(maker).parameters.values()
-        if render and any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
-            arguments["render_mode"] = "rgb_array"
-        if isinstance(source, EnvSpec):
-            return gym.make(source, settings.max_episode_steps, True, **arguments)
-        env = source(**arguments)
-    except (gym.error.Error, TypeError) as error:
-        raise UserError(
-            f"Can't make the env {settings.env}: {one_line(error)}. Check --env and env_kwargs."
-        ) from error
-    if not isinstance(env, gym.Env):
-        raise UserError(
-            f"{settings.env} returned {type(env).__name__}: it must make a gymnasium.Env."
-        )
-    return env
-
-
-def _wrapped(env: gym.Env, settings: EnvSettings) -> gym.Env:
-    for entry in settings.wrappers:
-        for name, arguments in ({entry: {}} if isinstance(entry, str) else entry).items():
-            wrapper = find_object(
-                f"gymnasium.wrappers:{name}" if name.isidentifier() else name, "wrappers"
-            )
-            try:
-                env = wrapper(env, **arguments)
-            except (gym.error.Error, TypeError, ValueError, AssertionError) as error:
-                raise UserError(
-                    f"Can't apply the wrapper {name}: {one_line(error)}. Check its arguments."
-                ) from error
-    return env

@@ -5,33 +5,38 @@ from collections import deque
 import numpy as np
 
 from rlhf_ray.config.task import DemoSettings
+from rlhf_ray.envs.actions import Action
 from rlhf_ray.envs.build import Env
-from rlhf_ray.envs.play import Act, play_episode
+from rlhf_ray.envs.play import Act, Playthrough, play_episode
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 
 
-def expert(env: Env, rng: np.random.Generator) -> Act:
-    """Gymnasium's own heuristic."""
+def _heuristic(env: Env, observation: np.ndarray) -> Action:
     from gymnasium.envs.box2d.lunar_lander import heuristic
 
-    return lambda observation: heuristic(env.gym_env, observation.tolist())
+    own = heuristic(env.gym_env, observation.tolist())
+    return own.astype(env.spaces.actions.dtype) if env.spaces.actions.is_continuous else own
+
+
+def expert(env: Env, rng: np.random.Generator) -> Act:
+    """Gymnasium's own heuristic."""
+    return lambda play: _heuristic(env, play.observations[-1])
 
 
 def novice(env: Env, rng: np.random.Generator) -> Act:
     """The heuristic with a beginner's faults: late, misjudging height, slow and erratic."""
     delay, height_error, hold, slip_chance = 6, 0.1, 4, 0.05
-    decide = expert(env, rng)
     seen: deque[np.ndarray] = deque(maxlen=delay + 1)
-    held: list[int] = []
+    held: list[Action] = []
 
-    def act(observation: np.ndarray) -> int:
-        seen.append(observation)
+    def act(play: Playthrough) -> Action:
+        seen.append(play.observations[-1])
         if not held:
             view = seen[0].copy()
             view[1] -= height_error
             slips = rng.random() < slip_chance
-            held.extend([int(rng.integers(4)) if slips else decide(view)] * hold)
+            held.extend([env.spaces.actions.random(rng) if slips else _heuristic(env, view)] * hold)
         return held.pop()
 
     return act

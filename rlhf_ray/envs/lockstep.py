@@ -9,12 +9,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rlhf_ray.config.task import RunSettings
+from rlhf_ray.envs.actions import Action
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import Outcome, Playthrough
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
 
-Greedy = Callable[[np.ndarray], list[int]]
+Greedy = Callable[[Sequence[Playthrough]], list[Action]]
 
 MAX_FAILURES_IN_A_ROW = 20
 _EVALUATION_ENVS = 16
@@ -78,7 +79,7 @@ class EnvPool:
                 self.note_failure(error)
                 seed += 1
 
-    def step(self, play: Playthrough, action: int) -> bool:
+    def step(self, play: Playthrough, action: Action) -> bool:
         """False if the env raised, which ends the playthrough unfinished."""
         try:
             play.step(action)
@@ -138,7 +139,7 @@ class GreedyEpisodes:
 
     def _tick(self) -> None:
         live = list(self._live.items())
-        actions = self.greedy(np.array([play.observations[-1] for _, play in live]))
+        actions = self.greedy([play for _, play in live])
         for (index, play), action in zip(live, actions, strict=True):
             if not self.envs.step(play, action):
                 self._live[index] = self.envs.start(play.seed + 1, 0.0, self.keep)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlhf_ray.envs.actions import Action
 from rlhf_ray.envs.build import Env
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 
-Act = Callable[[np.ndarray], int]
+Act = Callable[["Playthrough"], Action]
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,28 @@ class Playthrough:
         self.env, self.seed, self.epsilon, self._keep = env, seed, epsilon, keep
         self.steps_taken, self._reward_taken = 0, 0.0
         self.observations = [env.reset(seed)]
-        self.actions: list[int] = []
+        self.masks = [env.mask]
+        self.actions: list[Action] = []
         self.rewards: list[float] = []
         self.terminated = self.truncated = False
+        self.last_action: Action = None
+        self._steps = 0
 
     @property
     def over(self) -> bool:
         return self.terminated or self.truncated
 
-    def step(self, action: int) -> None:
+    @property
+    def is_holding(self) -> bool:
+        """Whether a policy would repeat `last_action` now."""
+        return self._steps % self.env.spaces.repeat > 0
+
+    def step(self, action: Action) -> None:
         observation, reward, self.terminated, self.truncated = self.env.step(action)
         self.observations.append(observation)
+        self.masks.append(self.env.mask)
         self.actions.append(action)
+        self.last_action, self._steps = action, self._steps + 1
         self.rewards.append(reward)
 
     def episode(self, start: int = 0) -> Episode:
@@ -52,10 +63,12 @@ class Playthrough:
                 f"{self.env.name} gave an observation with NaN or infinity after "
                 f"reset(seed={self.seed}): fix the env, or wrap it to replace such values."
             )
-        actions = np.array(self.actions[start:], dtype=np.int64)
+        spaces = self.env.spaces
+        actions = np.array(self.actions[start:], dtype=spaces.actions.dtype)
+        masks = np.array(self.masks[start:]) if spaces.is_masked else None
         rewards = np.array(self.rewards[start:], dtype=np.float32)
         ending = self.terminated, self.truncated
-        return Episode(observations, actions, rewards, *ending, self.seed, self.epsilon)
+        return Episode(observations, actions, rewards, *ending, self.seed, self.epsilon, masks)
 
     def take(self) -> Episode:
         """The steps since the last call. Unless it was made to keep them, they are freed."""
@@ -64,6 +77,7 @@ class Playthrough:
         self._reward_taken += piece.total_reward
         if not self._keep:
             self.observations, self.actions, self.rewards = self.observations[-1:], [], []
+            self.masks = self.masks[-1:]
         return piece
 
     def outcome(self) -> Outcome:
@@ -90,7 +104,5 @@ def play_episode(
             watch(play)
         if play.over or len(play.actions) == limit:
             return play.episode()
-        explores = epsilon and rng.random() < epsilon
-        play.step(
-            int(rng.integers(env.spaces.action_count)) if explores else act(play.observations[-1])
-        )
+        explores = epsilon and not play.is_holding and rng.random() < epsilon
+        play.step(env.spaces.actions.random(rng, env.mask) if explores else act(play))

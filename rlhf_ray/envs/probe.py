@@ -48,7 +48,7 @@ def check_plays(env: Env) -> None:
 
 
 def random_episode(env: Env, seed: int, limit: int) -> Episode:
-    return play_episode(env, lambda _: 0, seed, epsilon=1, limit=limit)
+    return play_episode(env, lambda play: play.last_action, seed, epsilon=1, limit=limit)
 
 
 def random_episodes(env: Env, limit: int) -> list[Episode]:
@@ -78,7 +78,7 @@ def check_draws(env: Env) -> None:
                 )
             if play.over:
                 break
-            play.step(int(rng.integers(env.spaces.action_count)))
+            play.step(env.spaces.actions.random(rng, env.mask))
 
 
 def _drawn(env: Env) -> np.ndarray:

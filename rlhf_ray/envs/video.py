@@ -134,7 +134,7 @@ def _replay(env: Env, episode: Episode, watch: Callable[[Playthrough], None]) ->
     """None if the env uses a global generator: training's envs take turns to draw from those."""
     if episode.seed is None:
         return None
-    before, actions = _global_generators(), iter(episode.actions.tolist())
+    before, actions = _global_generators(), iter(episode.actions)
     again = play_episode(env, lambda _: next(actions), episode.seed, None, watch, len(episode))
     return again if _global_generators() == before else None
 

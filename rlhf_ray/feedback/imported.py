@@ -24,10 +24,9 @@ def check_labels(settings: FeedbackSettings, env: Env) -> None:
     if not answered:
         raise UserError(f"{source.path} holds no answers: check --labels-from.")
     for clip in (clip for query in queries for clip in query.clips):
-        if (
-            clip.observations.shape[1:] != env.spaces.observed_shape
-            or clip.actions.max() >= env.spaces.action_count
-        ):
+        if clip.observations.shape[
+            1:
+        ] != env.spaces.observed_shape or not env.spaces.actions.could_have_recorded(clip.actions):
             raise UserError(
                 f"The answers in {source.path} are about {source.config.env}, whose observations "
                 f"or actions differ from {env.name}'s: check --labels-from and --env."

@@ -193,7 +193,7 @@ def _from_one_start(
         return alike[0]
     worth = disagreement(scores[:, np.array(alike)])
     is_enough = worth.max() >= _SAME_START_WORTH * disagreement(scores[:, mixed])
-    return alike[worth.argmax()] if is_enough else mixed
+    return alike[int(worth.argmax())] if is_enough else mixed
 
 
 def _proposals(

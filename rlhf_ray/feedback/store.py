@@ -15,7 +15,6 @@ from rlhf_ray.feedback.query import Answer, Query
 
 AnswersPerQuery = int | Literal["everyone"]
 
-_ARRAYS = ("observations", "actions", "rewards")
 _FOR_PEOPLE = "NOT copied AND EXISTS (SELECT 1 FROM videos WHERE query = key)"
 _SAME_PERSON = "query = :query AND labeller = :labeller"
 _REVISION = """(SELECT count(*) FROM replaced_answers AS earlier
@@ -153,7 +152,7 @@ class Store:
         self.database.close()
 
     def _add_clip(self, key: str, position: int, clip: Episode) -> None:
-        arrays = {name: np.ascontiguousarray(getattr(clip, name)) for name in _ARRAYS}
+        arrays = {name: np.ascontiguousarray(each) for name, each in clip.arrays().items()}
         self.database.insert(
             "clips",
             query=key,
@@ -174,10 +173,10 @@ class Store:
             (key,),
         )
         clips = []
-        for blob, terminated, truncated, *facts in rows:
-            observations, actions, rewards = map(safetensors.numpy.load(blob).pop, _ARRAYS)
-            ending = bool(terminated), bool(truncated)
-            clips.append(Episode(observations, actions, rewards, *ending, *facts))
+        for blob, terminated, truncated, seed, epsilon in rows:
+            arrays: Any = safetensors.numpy.load(blob)
+            ending: Any = {"terminated": bool(terminated), "truncated": bool(truncated)}
+            clips.append(Episode(**arrays, **ending, seed=seed, epsilon=epsilon))
         return tuple(clips)
 
     def _copy_clips(self, other: Database, key: str, new_key: str) -> None:

@@ -25,7 +25,7 @@ def build_reward_model(
     saved: Weights | None = None,
 ) -> RewardModel:
     """With `saved` weights, `auto` is whichever kind they are, so that a run keeps its model."""
-    values = math.inf if spaces.is_image else spaces.shape[0] + spaces.action_count / 6
+    values = math.inf if spaces.has_pictures else spaces.shape[0] + spaces.actions.feature_count / 6
     kind: str = settings.reward_model
     if kind == "auto" and saved:
         kind = "sparse" if "terms" in saved else "linear" if "frequencies" in saved else "mlp"

@@ -58,7 +58,9 @@ class LinearRewardModel(RewardModel):
         self.register_buffer("phases", torch.rand(_WAVES) * math.tau)
         self.register_buffer("usual_state", torch.zeros((2 + _BUMPS) * width + _WAVES))
         self.register_buffer("knots", torch.linspace(-2, 2, _BUMPS))
-        sizes = [width, width, _WAVES] * 3 + [_BUMPS] * width + [width, 1, spaces.action_count]
+        sizes = (
+            [width, width, _WAVES] * 3 + [_BUMPS] * width + [width, 1, spaces.actions.feature_count]
+        )
         self.register_buffer("groups", torch.repeat_interleave(torch.tensor(sizes)))
         self.register_buffer("members", torch.zeros(_MEMBERS, sum(sizes)))
 
@@ -89,7 +91,7 @@ class LinearRewardModel(RewardModel):
             (state - self.usual_state) / _TYPICAL_STEPS,
             steps.terminal * self.changes(steps).abs().sqrt(),
             steps.terminal,
-            self.one_hot(steps) / _TYPICAL_STEPS,
+            steps.actions / _TYPICAL_STEPS,
         ]
         return torch.cat(parts, dim=1)
 

@@ -17,6 +17,7 @@ from rlhf_ray.rewards.rankings import Rankings
 REWARD_SIZE = 0.2
 GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
 RUNE_DECAY = 1e-5
+_PICTURE_STEPS = 500
 
 
 class RewardModel(nn.Module, ABC):
@@ -30,7 +31,7 @@ class RewardModel(nn.Module, ABC):
     def __init__(self, settings: RewardModelSettings, spaces: Spaces) -> None:
         super().__init__()
         self.settings, self.spaces = settings, spaces
-        width = 0 if spaces.is_image else spaces.shape[0]
+        width = len(spaces.number_columns)
         self.register_buffer("center", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
         self.register_buffer("change_spread", torch.ones(width))
@@ -45,21 +46,24 @@ class RewardModel(nn.Module, ABC):
 
     def calibrate(self, clips: Steps) -> None:
         """Fit the input scaling, once, before the first fit."""
-        if not self.spaces.is_image:
-            steps = clips.at(clips.positions)
-            center, spread, is_flag = observation_statistics(steps.observations)
-            changes = steps.next_observations - steps.observations
+        if len(self.center):
+            stride = 1 + len(clips.positions) // _PICTURE_STEPS if self.spaces.cameras else 1
+            before, after = map(self.numbers, clips.at(clips.positions[::stride])[:2])
+            center, spread, is_flag = observation_statistics(before)
+            changes = after - before
             self.change_spread.copy_(observation_statistics(changes)[1])
             self.center.copy_(center)
             self.spread.copy_(torch.where(is_flag, 0.5, spread))
 
-    def one_hot(self, steps: Transitions) -> Tensor:
-        numbers = torch.arange(self.spaces.action_count, device=steps.actions.device)
-        return (steps.actions[:, None] == numbers).float()
+    def numbers(self, observations: Tensor) -> Tensor:
+        """Without any camera's pixels."""
+        return observations[:, self.spaces.number_columns] if self.spaces.cameras else observations
 
     def changes(self, steps: Transitions) -> Tensor:
         """How much each observed number moved, in units of its usual move."""
-        return (steps.next_observations - steps.observations) / self.change_spread
+        return (
+            self.numbers(steps.next_observations) - self.numbers(steps.observations)
+        ) / self.change_spread
 
     @torch.no_grad()
     def normalise(self, clips: Steps, as_guide: bool = False) -> None:

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.data.steps import Steps, Transitions
 from rlhf_ray.dqn.network import (
-    NatureCNN,
     flat_gradient,
     flatten_parameters,
     repeatable_convolutions,
 )
 from rlhf_ray.dqn.optimizers import Adam
+from rlhf_ray.dqn.vision import Cameras, NatureCNN
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.rewards.model import RewardModel
 from rlhf_ray.rewards.rankings import Rankings, listwise_loss
@@ -72,11 +72,14 @@ class _Member(nn.Module):
     def __init__(self, spaces: Spaces, scorer: StepNetwork | PreferenceTransformer) -> None:
         super().__init__()
         self.cnn = NatureCNN(spaces.shape) if spaces.is_image else None
-        seen = self.cnn.width if self.cnn else 2 * spaces.shape[0]
-        self.embed, self.scorer = nn.Linear(seen + spaces.action_count + 1, _WIDTH), scorer
+        self.cameras = Cameras(spaces.cameras, spaces.shape[0]) if spaces.cameras else None
+        eyes = self.cnn or self.cameras
+        seen = (eyes.width if eyes else 0) + 2 * len(spaces.number_columns)
+        self.embed, self.scorer = nn.Linear(seen + spaces.actions.feature_count + 1, _WIDTH), scorer
 
-    def forward(self, seen: Tensor, steps: Transitions, present: Tensor) -> Tensor:
-        inputs = torch.cat([self.cnn(seen) if self.cnn else seen, steps.actions, steps.terminal], 1)
+    def forward(self, numbers: Tensor, steps: Transitions, present: Tensor) -> Tensor:
+        pictures = [eyes(steps.next_observations) for eyes in (self.cnn, self.cameras) if eyes]
+        inputs = torch.cat([*pictures, numbers, steps.actions, steps.terminal], 1)
         scores = self.scorer(self.embed(inputs).unflatten(0, present.shape), present)
         sizes = _STEP_SIZE * (1 + _ENDING_SIZE * steps.terminal.view(present.shape))
         return scores * sizes * present
@@ -126,11 +129,10 @@ class NeuralRewardModel(RewardModel):
 
     def _inputs(self, clips: Steps, windows: Tensor) -> tuple[Tensor, Transitions]:
         steps = clips.at(windows.flatten())
-        steps = steps._replace(actions=self.one_hot(steps))
         if self.spaces.is_image:
-            return steps.next_observations, steps
+            return steps.terminal[:, :0], steps
         # Wide scaling of the state keeps the network smooth in it.
-        state = (steps.next_observations - self.center) / (3 * self.spread)
+        state = (self.numbers(steps.next_observations) - self.center) / (3 * self.spread)
         return torch.cat([state, self.changes(steps)], dim=1).clamp(-10, 10), steps
 
     @repeatable_convolutions()

@@ -46,6 +46,7 @@ from rlhf_ray.rllib.learners import RayLearners
 from rlhf_ray.rllib.runners import RayRunners
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.training.defaults import fitted_to
 from rlhf_ray.training.learner import Learner
 from rlhf_ray.training.learners import Learners, LocalLearners
 from rlhf_ray.training.loop import Loop
@@ -88,7 +89,7 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
             _check_needs_no_run_folder(settings)
         if env_facts is None:
             env_facts, demonstrations = self._try_env(settings, demonstrations)
-        self.settings = settings.with_defaults_from(env_facts.spaces.preset)
+        self.settings = fitted_to(settings, env_facts)
         self._demonstrations = demonstrations or ()
         config.resolve(self.settings, env_facts)
         # RLlib would start Ray with its defaults, which query cloud metadata addresses.

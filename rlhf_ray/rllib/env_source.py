@@ -6,7 +6,7 @@ from typing import Any
 
 from rlhf_ray.config.config import Config
 from rlhf_ray.config.named import Named
-from rlhf_ray.envs.build import find_env, with_version
+from rlhf_ray.envs.making import find_env, with_version
 from rlhf_ray.ray_compat import registered_env
 
 

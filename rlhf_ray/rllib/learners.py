@@ -11,8 +11,8 @@ from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from rlhf_ray.dqn.network import Architecture, QNetwork, seeded
-from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.dqn.network import Architecture, QNetwork, masked, seeded
+from rlhf_ray.envs.spaces import MASK, Spaces
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.ray_compat import LearnerHooks, quiet_module_warning
 from rlhf_ray.training.calls import T
@@ -65,7 +65,7 @@ def _on_learner(call: Callable[[Learner], T], holder: DQNLearner) -> T:
 
 
 class QModule(TorchRLModule):
-    """Gives Q-values and greedy actions for a batch of encoded observations."""
+    """Gives Q-values and greedy choices for encoded observations, by head if there are several."""
 
     def setup(self) -> None:
         with seeded(self.model_config["seed"]):  # alike on all learners
@@ -73,4 +73,6 @@ class QModule(TorchRLModule):
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         q = self.network(batch[Columns.OBS])
-        return {"qf_preds": q, Columns.ACTIONS: q.argmax(dim=1)}
+        if (mask := batch.get(MASK)) is not None:
+            q = masked(q, mask.reshape(q.shape) > 0)
+        return {"qf_preds": q.squeeze(1), Columns.ACTIONS: q.argmax(dim=2).squeeze(1)}

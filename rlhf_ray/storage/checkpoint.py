@@ -18,7 +18,6 @@ from rlhf_ray.storage.run_folder import check_version, write_atomically
 
 FORMAT_VERSION = 1
 CHECKPOINT_INDEX = "checkpoint.json"  # written last, so a checkpoint that has one is whole
-_EPISODE_ARRAYS = ("observations", "actions", "rewards")
 _EPISODE_FACTS = ("terminated", "truncated", "seed", "epsilon")
 
 
@@ -44,9 +43,7 @@ class CheckpointWriter:
         self._checksums[name] = zlib.crc32(content)
 
     def add_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
-        arrays = {
-            f"{i}.{k}": getattr(e, k) for i, e in enumerate(episodes) for k in _EPISODE_ARRAYS
-        }
+        arrays = {f"{i}.{k}": v for i, e in enumerate(episodes) for k, v in e.arrays().items()}
         self.add_arrays(name, arrays)
         self.values[name] = [{k: getattr(e, k) for k in _EPISODE_FACTS} for e in episodes]
 
@@ -89,8 +86,8 @@ class CheckpointReader:
         return (self.arrays(name) for name in self._checksums if name.startswith(prefix))
 
     def episodes(self, name: str) -> list[Episode]:
-        arrays: Any = self.arrays(name)
-        return [
-            Episode(**{k: arrays[f"{i}.{k}"] for k in _EPISODE_ARRAYS}, **facts)
-            for i, facts in enumerate(self.values[name])
-        ]
+        values = [dict(facts) for facts in self.values[name]]
+        for key, array in self.arrays(name).items():
+            number, _, field = key.partition(".")
+            values[int(number)][field] = array
+        return [Episode(**each) for each in values]

@@ -123,7 +123,7 @@ class Learner:
         return self.replay.online.export(self._parts[index])
 
     def add_online_part(self, part: Arrays) -> int:
-        return self.add_online(list(segments_in(part, self._spaces.history)))
+        return self.add_online(list(segments_in(part, self._spaces)))
 
 
 @contextmanager

@@ -127,7 +127,11 @@ class RewardFitting:
     def would_memory_help(self) -> bool:
         """Whether it predicts left-out answers much better, by cross-validation."""
         spaces, rankings = self._spaces, self._rankings[-_MEMORY_RANKINGS[1] :]
-        if spaces.memory or spaces.is_image or self.counters.rankings_fitted < _MEMORY_RANKINGS[0]:
+        if (
+            spaces.memory
+            or spaces.has_pictures
+            or self.counters.rankings_fitted < _MEMORY_RANKINGS[0]
+        ):
             return False
         right = []
         for each in (spaces, replace(spaces, memory=True)):

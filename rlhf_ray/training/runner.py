@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from rlhf_ray.config.config import Config
 from rlhf_ray.data.steps import Segment
-from rlhf_ray.dqn.network import Architecture, QNetwork, Weights, seeded, set_weights
+from rlhf_ray.dqn.network import Architecture, Weights, set_weights
+from rlhf_ray.dqn.policy import Policy
 from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.exploration import Explorer, luck_for
 from rlhf_ray.envs.lockstep import EnvPool, GreedyEpisodes
 from rlhf_ray.envs.play import Outcome, Playthrough, play_episode
 from rlhf_ray.envs.spaces import Spaces
@@ -49,13 +50,11 @@ class Runner:
     def __init__(self, config: Config, spaces: Spaces, index: int = 0) -> None:
         self._config, self._spaces, self._index = config, spaces, index
         architecture = Architecture.of(config, spaces)
-        with seeded(config.seed):
-            self._network, self._evaluated = QNetwork(architecture), QNetwork(architecture)
-        self._envs = EnvPool(partial(Env, config))
+        self._policy, self._evaluated = Policy(spaces, architecture), Policy(spaces, architecture)
+        self._envs = EnvPool(partial(Env, config, spaces=spaces))
         env_count = math.ceil(config.num_envs / max(1, config.num_env_runners or 0))
         self._plays: list[Playthrough | None] = [None] * env_count
-        self._epsilon_factors = [1.0] * env_count
-        self._held_actions: list[list[int]] = [[] for _ in range(env_count)]
+        self._explorers: dict[int, Explorer] = {}  # by slot
         self._evaluation: tuple[int, GreedyEpisodes] | None = None
         self._solo_envs: dict[bool, Env] = {}  # by whether they draw
 
@@ -71,23 +70,22 @@ class Runner:
 
         Some of the episodes begin from `shared_seed`.
         """
-        set_weights(self._network, weights)
+        set_weights(self._policy.network, weights)
         rng = self._config.rng("rollouts", self._index, position)
-        explore_draws = rng.random(steps).tolist()
-        random_actions = rng.integers(self._spaces.action_count, size=steps).tolist()
-        holds = (1 + rng.integers(self._config.longest_random_action, size=steps)).tolist()
+        actions = self._spaces.actions
+        luck = luck_for(steps, actions, self._config.longest_random_action, rng)
         sample, env_count = Sample([], []), len(self._plays)
         for done in range(0, steps, env_count):
             # Rotated, so that every env gets its turn even in rounds shorter than one pass.
             slots = [(position + i) % env_count for i in range(min(env_count, steps - done))]
             plays = [self._plays[s] or self._begin(s, rng, epsilon, shared_seed) for s in slots]
-            actions = self._network.greedy(np.array([play.observations[-1] for play in plays]))
-            for step, slot, play, action in zip(count(done), slots, plays, actions):
-                held = self._held_actions[slot]
-                if not held and explore_draws[step] < epsilon * self._epsilon_factors[slot]:
-                    held.extend([random_actions[step]] * holds[step])
-                if held:
-                    action = held.pop()
+            for slot, play, best, drawn in zip(
+                slots, plays, self._policy.choices(plays), luck, strict=False
+            ):
+                action = play.last_action
+                if best:
+                    explorer, mask = self._explorers[slot], play.masks[-1]
+                    action = actions.recorded(explorer.choices(best, epsilon, drawn, mask))
                 if not self._envs.step(play, action) or play.over:
                     self._hand_over(slot, sample)
                     self._plays[slot] = None
@@ -98,8 +96,8 @@ class Runner:
     def _begin(
         self, slot: int, rng: np.random.Generator, epsilon: float, shared_seed: int | None
     ) -> Playthrough:
-        factor = self._epsilon_factors[slot] = self._config.epsilon_spread ** rng.uniform(-1, 1)
-        self._held_actions[slot].clear()
+        factor = self._config.epsilon_spread ** rng.uniform(-1, 1)
+        self._explorers[slot] = Explorer(self._spaces.actions, factor)
         seed, keep = int(rng.integers(2**31)), self._config.feedback == "reward-model"
         if shared_seed is not None and seed < self._config.shared_starts * 2**31:
             seed = shared_seed
@@ -121,18 +119,17 @@ class Runner:
     ) -> list[Outcome] | None:
         """Go on with a job of greedy episodes. Returns their outcomes once they are over."""
         if self._evaluation is None or self._evaluation[0] != job:
-            set_weights(self._evaluated, weights)
-            self._evaluation = job, GreedyEpisodes(self._envs, self._evaluated.greedy, seeds, keep)
+            set_weights(self._evaluated.network, weights)
+            self._evaluation = (
+                job,
+                GreedyEpisodes(self._envs, self._evaluated.choose_all, seeds, keep),
+            )
         return self._evaluation[1].advance(**limits)
 
     def play(self, weights: Weights, job: PlayJob) -> tuple[Episode, bytes]:
         """One episode and, if asked for, its video."""
-        set_weights(self._network, weights)
-
-        def act(observation: np.ndarray) -> int:
-            return self._network.greedy(observation[None])[0]
-
-        seed = job.seed
+        set_weights(self._policy.network, weights)
+        seed, act = job.seed, self._policy.choose
         while True:
             try:
                 env = self._solo_env(job.film)
@@ -165,7 +162,7 @@ class Runner:
 
     def _solo_env(self, render: bool) -> Env:
         if render not in self._solo_envs:
-            self._solo_envs[render] = Env(self._config, render=render)
+            self._solo_envs[render] = Env(self._config, render=render, spaces=self._spaces)
         return self._solo_envs[render]
 
     def close(self) -> None:

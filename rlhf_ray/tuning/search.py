@@ -120,7 +120,7 @@ def _try_out(
         is_scripted = config.demos in DEMONSTRATORS  # each run then plays its own
         tried = config.replace(device="auto", demo_steps=1)
         _, env, demonstrations = preflight.check_new(tried, page, address)
-        has_images |= env.spaces.is_image
+        has_images |= env.spaces.has_pictures
         if spec.objective == "steps_to_solve" and env.reward_threshold is None:
             raise UserError(
                 f"{config.env} has no reward threshold to solve: set reward_threshold, "

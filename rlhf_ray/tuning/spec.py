@@ -200,7 +200,7 @@ class Spec(Settings):
         if seed in self.search_seeds:  # nothing after its first pass changes a steps_to_solve
             defaults["confirm_solved"] = False
         values: dict[str, Any] = defaults | self.values(candidate) | {"seed": seed}
-        return Config(**values).with_fixed_schedule()
+        return Config(**values)
 
     def score(self, record: RunResult) -> float:
         if self.objective == "steps_to_solve":

@@ -29,6 +29,7 @@ from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.storage.mirror import Mirror, mirrored
 from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.training.defaults import fitted_to
 from rlhf_ray.tuning.results import run_name
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
 
@@ -132,6 +133,7 @@ def train_in(
     if run.checkpoints():  # defaults may have changed since it began
         config = run.config
     with closing(Env(config)) as env:
+        config = fitted_to(config, env.facts).with_fixed_schedule()
         start = Start(config, env.facts, demonstrations or load_demonstrations(config, env))
     with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, storage):
         people = make_people(store) if make_people and config.asks_people else None

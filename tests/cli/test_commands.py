@@ -164,7 +164,7 @@ LINE = "--env tests.toy_envs:Line --teacher oracle"
 MISTAKES = {
     "train --env Nowhere-v0": "Can't find the env Nowhere-v0",
     "train --env nowhere:make": "Can't load nowhere:make",
-    "train --env Pendulum-v1": "discrete actions",
+    "train --env CartPole-v1 --set action_bins=5": "is for continuous actions",
     "train --env tests.toy_envs:Blind": "draws no pictures",
     "train --set lerning_rate=1": "did you mean 'learning_rate'",
     "train --set env_kwargs={gravty:1}": "env_kwargs",

@@ -86,7 +86,7 @@ def test_interleaved_streams_that_wrap_the_ring_give_true_transitions(seed, n_st
     assert table.first_step > 0
     assert len(table) > 30
     reloaded = StepTable(STACKED, 400, CPU)
-    reloaded.add(list(segments_in(table.export(table.rows_since(0)), 3)))
+    reloaded.add(list(segments_in(table.export(table.rows_since(0)), table.spaces)))
     assert len(reloaded) == len(table)
     for each in (table, reloaded):
         rows = each.rows_since(0)

@@ -5,13 +5,13 @@ import torch
 
 from rlhf_ray.dqn import losses
 
-Q = torch.tensor([[1.0, 3.0], [2.0, 1.8]])
-ACTIONS = torch.tensor([0, 1])
+Q = torch.tensor([[1.0, 3.0], [2.0, 1.8]])[:, None]
+ACTIONS = torch.eye(2)[:, None]
 
 
 def test_plain_and_double_targets():
     returns, discounts = torch.tensor([1.0, 1.0]), torch.tensor([0.5, 0.0])
-    online = torch.tensor([[9.0, 0.0], [9.0, 0.0]])
+    online = torch.tensor([[9.0, 0.0], [9.0, 0.0]])[:, None]
     assert losses.td_targets(returns, discounts, Q, Q).tolist() == [2.5, 1.0]
     assert losses.td_targets(returns, discounts, Q, online).tolist() == [1.5, 1.0]
 
@@ -36,3 +36,10 @@ def test_action_gaps_are_capped():
 def test_offline_penalties_imitate_only_demonstrations(kind, expected):
     penalty = losses.offline_penalty(kind, Q, ACTIONS, torch.tensor([False, True]))
     assert penalty.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_with_several_heads_a_value_is_the_mean_of_theirs():
+    q, actions = torch.tensor([[[1.0, 3.0], [4.0, 0.0]]]), torch.tensor([[[0.5, 0], [0.25, 0.25]]])
+    assert losses.chosen(q, actions).item() == (1 + 2) / 2
+    assert losses.td_targets(torch.zeros(1), torch.ones(1), q, q).item() == (3 + 4) / 2
+    assert losses.td_targets(torch.zeros(1), torch.ones(1), q, -q).item() == (1 + 0) / 2

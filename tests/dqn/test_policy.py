@@ -50,7 +50,7 @@ def test_a_saved_policy_and_its_onnx_export_agree_on_raw_observations(tmp_path, 
     }
     q_values, actions = model.run(["q_values", "action"], inputs)
     expected = original.network(torch.tensor(np.array([both.encode(o) for o in observations])))
-    assert q_values == pytest.approx(expected.detach().numpy(), abs=1e-5)
+    assert q_values == pytest.approx(expected.squeeze(1).detach().numpy(), abs=1e-5)
     assert actions.tolist() == np.array([policy.act(each) for each in observations]).tolist()
     assert both.action.contains(policy.act(observations[0]))
 

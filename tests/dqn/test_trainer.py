@@ -47,16 +47,16 @@ def test_plain_dqn_matches_a_textbook_loop(name, make):
     trainer.update(7, offline=True, penalty_share=1)
     trainer.update(43, offline=True, penalty_share=1)
     probes = torch.linspace(-1, 1, 5)[:, None]
-    assert torch.allclose(network(probes), model(probes), atol=1e-4)
+    assert torch.allclose(network(probes)[:, 0], model(probes), atol=1e-4)
 
 
 def test_dueling_values_are_the_state_value_plus_centred_advantages():
-    network = QNetwork(Architecture((1,), 2, (), "relu", False, True))
+    network = QNetwork(Architecture((1,), (2,), (), "relu", False, True))
     with torch.no_grad():
         network.head.weight.zero_()
         network.head.bias.copy_(torch.tensor([10.0, 1.0, 5.0]))
-    assert network(torch.zeros(1, 1)).tolist() == [[8, 12]]
-    assert network.greedy(np.zeros((1, 1), np.float32)) == [1]
+    assert network(torch.zeros(1, 1)).tolist() == [[[8, 12]]]
+    assert network.greedy(np.zeros((1, 1), np.float32)) == [[1]]
 
 
 @pytest.mark.parametrize("loss", ["imitation", "margin", "cql"])
@@ -65,7 +65,7 @@ def test_offline_terms_teach_the_demonstrated_action_without_any_reward(loss):
     shown = episode(states, [0] * 40, actions=abs(states[:-1]) < 0.3)
     trainer = trainer_for(shown, offline_loss=loss, offline_loss_weight=1, learning_rate=0.01)
     trainer.update(200, offline=True, penalty_share=1)
-    assert trainer.network.greedy(probes) == [0, 0, 1, 0, 0]
+    assert trainer.network.greedy(probes) == [[0], [0], [1], [0], [0]]
 
 
 def test_a_loss_that_blows_up_is_named():

@@ -42,17 +42,6 @@ def test_colour_planes_stay_whole():
 
 
 @pytest.mark.parametrize(
-    "action", [spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[5, 0])]
-)
-def test_action_numbers_cover_the_space(action):
-    both = Spaces(spaces.Discrete(2), action)
-    assert all(action.contains(each) for each in both.env_actions)
-    assert both.action_numbers(np.array(both.env_actions)).tolist() == list(
-        range(both.action_count)
-    )
-
-
-@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"fault": "NaN reward"}, "reward of nan"),

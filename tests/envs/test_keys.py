@@ -31,7 +31,7 @@ def test_any_keys_give_a_valid_action_and_every_action_has_keys(name):
     actions = {keys.action(held, 0) for n in range(4) for held in permutations(pressable, n)}
 
     waits = {None} if name in TURN_BASED else set()
-    assert actions == set(range(env.spaces.action_count)) | waits
+    assert actions == set(range(env.spaces.actions.count)) | waits
 
 
 def test_the_landers_arrows_tilt_it_their_way():
@@ -60,3 +60,22 @@ def test_other_envs_get_number_keys():
 def test_a_bad_setting_is_refused(setting):
     with pytest.raises(UserError, match="--keys"):
         key_map(env_with(2), setting)
+
+
+def test_each_dimension_has_keys_of_its_own_and_rests_without_them():
+    env = Env(Config(env="tests.robot_envs:Puck"))
+    held = [[], ["left", "up"], ["left", "right", "down"]]
+    assert [key_map(env).action(each, 0).tolist() for each in held] == [[0, 0], [-1, 2], [1, -0.5]]
+    own = key_map(env, "a=1:0.25, a+b=1:1, c=0:-0.5")
+    assert [own.action(each, 0).tolist() for each in (["c", "a"], ["b", "a"])] == [
+        [-0.5, 0.25],
+        [0, 1],
+    ]
+    lander = key_map(Env(Config(env="LunarLanderContinuous-v3")))
+    assert lander.action(["up", "left"], 0).tolist() == [1, -1]
+
+
+@pytest.mark.parametrize("setting", ["a=1", "a=2:0", "a=-1:0", "a=0:3", "a=0:nan", "none=0:1"])
+def test_a_bad_setting_for_a_dimension_is_refused(setting):
+    with pytest.raises(UserError, match="KEY=DIMENSION:VALUE"):
+        key_map(Env(Config(env="tests.robot_envs:Puck")), setting)

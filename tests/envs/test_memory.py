@@ -52,7 +52,9 @@ def test_act_and_onnx_do_what_the_policy_did_inside(tmp_path):
         for seen, expected in zip(inside.observations, inside.actions, strict=False):
             q, action, memory = model.run(None, {"observation": seen[None, :4], "memory": memory})
             assert policy.act(seen[:4]) == action[0] == expected
-            assert q == pytest.approx(policy.network(torch.tensor(seen[None])).detach(), abs=1e-4)
+            assert q == pytest.approx(
+                policy.network(torch.tensor(seen[None]))[0].detach(), abs=1e-4
+            )
 
 
 def test_a_wish_that_needs_it_says_so_and_its_command_teaches_it(ray_cluster, tmp_path):

@@ -4,7 +4,8 @@ import pytest
 
 import rlhf_ray
 from rlhf_ray import Config, UserError
-from rlhf_ray.envs.build import Env, with_version
+from rlhf_ray.envs.build import Env
+from rlhf_ray.envs.making import with_version
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.envs.probe import check_draws, check_plays, check_wrappers_keep_nothing
 from tests.support import small

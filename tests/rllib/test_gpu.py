@@ -101,3 +101,20 @@ def test_trials_share_the_card(tmp_path):
     changes = small(device="cuda").model_dump(mode="json", exclude_unset=True)
     search = rlhf_ray.tune(file, out=tmp_path / "search", changes=changes)
     assert len(list(search.path.glob("trials/*/seed-0/policy.safetensors"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "least"),
+    [
+        ({"env": "tests.robot_envs:Puck", "gamma": 0.9, "action_repeat": 2, "steps": 16_000}, -14),
+        ({"env": "tests.robot_envs:Shelves", "gamma": 0.5, "steps": 3_000}, 12),
+        ({"env": "tests.robot_envs:Signpost", "epsilon_end": 0.5, "learning_rate": 1e-3}, 0.9),
+    ],
+    ids=["held", "masks", "camera"],
+)
+def test_graphs_hold_heads_masks_and_cameras(settings, least):
+    config = small(device="cuda", feedback="none", eval_episodes=50, **settings)
+    with algorithm_for(config) as algorithm:
+        train_until(algorithm)
+        assert learner_of(algorithm).trainer._use_graphs
+        assert np.mean(algorithm.loop.checks.counters.final_returns) > least

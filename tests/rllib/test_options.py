@@ -73,7 +73,7 @@ def test_rllib_s_builders_set_the_settings():
     assert settings_of(config).given == expected
     assert settings_of(RLHFDQNConfig().update_from_dict(config.to_dict())).given == expected
     # A value that is given stands, even if it is the default and images have another.
-    assert settings_of(config).with_defaults_from("images").learning_rate == 1e-3
+    assert settings_of(config).with_defaults("images").learning_rate == 1e-3
 
 
 def test_every_setting_survives_tune_s_dict():

@@ -7,6 +7,7 @@ from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.feedback.simulated import SimulatedTeacher
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.training.defaults import fitted_to
 from rlhf_ray.training.learner import Learner
 from rlhf_ray.training.learners import LocalLearners
 from rlhf_ray.training.loop import Loop
@@ -18,7 +19,7 @@ from tests.support import small
 def loop_for(config, teacher=None, demonstrations=()):
     torch.set_num_threads(1)
     env = Env(config).facts
-    config = config.with_defaults_from(env.spaces.preset)
+    config = fitted_to(config, env)
     with seeded(config.seed):
         network = QNetwork(Architecture.of(config, env.spaces))
     learners = LocalLearners(Learner(config, env.spaces, network), env.spaces)
@@ -43,4 +44,7 @@ def finished(config, **options):
 
 def demonstrations(count=20):
     env = Env(small())
-    return [play_episode(env, lambda x: 2 if x[0] < 0.9 else 1, seed) for seed in range(count)]
+    return [
+        play_episode(env, lambda p: 2 if p.observations[-1][0] < 0.9 else 1, seed)
+        for seed in range(count)
+    ]

@@ -106,7 +106,7 @@ def _single_agent(record: Any) -> dict[str, Any]:
 def write_episodes(path: Path, episodes: Iterable[Episode], spaces: Spaces | None) -> None:
     """Write a file, atomically, as RLlib's JsonWriter would.
 
-    With `spaces`, action numbers are written as the env's own actions.
+    With `spaces`, actions are written as the env takes them.
     """
     lines = _serialise(episodes, spaces)
     write_atomically(path, gzip.compress(lines) if path.suffix == ".gz" else lines)
@@ -129,7 +129,9 @@ def _serialise(episodes: Iterable[Episode], spaces: Spaces | None) -> bytes:
 
     lines = []
     for episode in episodes:
-        actions = np.array(spaces.env_actions)[episode.actions] if spaces else episode.actions
+        actions = episode.actions
+        if spaces:
+            actions = np.array([spaces.actions.own(action) for action in actions])
         episode_id = secrets.randbits(62)  # unique across files, whoever wrote the others
         ids, times = np.full(len(episode), episode_id), np.arange(len(episode))
         batch = SampleBatch(episode_record(episode) | {"actions": actions}, eps_id=ids, t=times)

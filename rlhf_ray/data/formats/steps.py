@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.errors import one_line
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,12 @@ class StepColumns:
     def fitted_to(self, spaces: Spaces) -> Self:
         """With observations and actions encoded as they are for that env."""
         try:
-            actions = spaces.action_numbers(self.actions)
+            actions = spaces.actions.from_own(self.actions)
         except ValueError:
+            cure = ", and record them as its step() gets them" * spaces.actions.is_continuous
             raise ValueError(
                 f"its actions, from {self.actions.min()} to {self.actions.max()}, aren't all in "
-                f"the env's {spaces.action}. Check --env"
+                f"the env's {one_line(spaces.action)}. Check --env{cure}"
             ) from None
         return replace(
             self,

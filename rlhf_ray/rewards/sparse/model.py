@@ -113,11 +113,7 @@ class SparseRewardModel(RewardModel):
         return torch.cat(parts)
 
     def _chunks(self, clips: Steps) -> Iterator[Transitions]:
-        return (self._gather(clips, p) for p in clips.positions.split(CHUNK_VALUES // _KEPT_TERMS))
-
-    def _gather(self, clips: Steps, positions: Tensor) -> Transitions:
-        steps = clips.at(positions)
-        return steps._replace(actions=self.one_hot(steps))
+        return map(clips.at, clips.positions.split(CHUNK_VALUES // _KEPT_TERMS))
 
     def _scores(self, steps: Transitions) -> tuple[Tensor, Tensor]:
         timings, factors = self.terms[:, 0], self.terms[:, 1:]
@@ -137,7 +133,7 @@ class SparseRewardModel(RewardModel):
         # It would spoil a pretrained policy, and demonstrations already show what can be done.
         self.optimism.fill_(0 if self.settings.demos else _OPTIMISM * max(0.0, 1 - spent**2))
         effort = _LESS_EFFORT if len(rankings.ranks) > _MANY_RANKINGS else _EFFORT
-        steps = self._gather(clips, clips.positions)
+        steps = clips.at(clips.positions)
         search = TermSearch(self.vocabulary, steps, clips.lengths, effort.glimpses)
         sampler = TermSampler(rankings, search.family_shares, rng)
         for _ in range(effort.rounds):

@@ -96,7 +96,7 @@ class Vocabulary(nn.Module):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        recipes = torch.tensor(_recipes(spaces.shape[0], spaces.action_count))
+        recipes = torch.tensor(_recipes(spaces.shape[0], spaces.actions.feature_count))
         self.register_buffer("usual_moves", torch.ones(spaces.observed_shape[0]))
         shapes = [(curve, place is None, place or 0, size) for curve, place, size, _ in _SHAPES]
         self.kinds = recipes[:, 0].numpy()
@@ -105,7 +105,9 @@ class Vocabulary(nn.Module):
         numbers = np.where(rows < 2 * width, rows % width, 0).max(1)
         # With memory, the last action and then the running extremes follow the observed numbers.
         self.is_remembered = numbers >= observed
-        self.is_extreme = (numbers >= observed + spaces.action_count) & (self.kinds == Signal.VALUE)
+        self.is_extreme = (numbers >= observed + spaces.actions.count) & (
+            self.kinds == Signal.VALUE
+        )
         self.register_buffer("recipes", recipes, persistent=False)
         self.register_buffer("shapes", torch.tensor(shapes), persistent=False)
         self.register_buffer("center", torch.zeros(len(recipes)))

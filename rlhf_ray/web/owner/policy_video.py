@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -85,9 +86,9 @@ def _film_here(policy: str, video: str, priority: str) -> None:
     try:
         config = cloudpickle.loads(sys.stdin.buffer.read())
         seed = int(config.rng("owner's video").integers(2**31))
-        env, player = Env(config, render=True), load_policy(policy)
-        player.check_fits(env)
-        _, mp4 = play_and_film(env, player.choose, seed)
+        with closing(Env(config, render=True)) as env:
+            (player := load_policy(policy)).check_fits(env)
+            _, mp4 = play_and_film(env, player.choose, seed)
     except UserError as error:
         sys.exit(str(error))
     Path(video).write_bytes(mp4)

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
 from rlhf_ray.envs.build import Env
-from rlhf_ray.envs.keys import KeyMap
+from rlhf_ray.envs.keys import KeyMap, PartKeys
 from rlhf_ray.envs.play import Playthrough
 from rlhf_ray.web.recording.saved import SavedEpisodes
 
@@ -32,7 +33,9 @@ class Command(BaseModel):
 class Game:
     """`run` takes commands from `commands`, and calls `show` with each new status and picture."""
 
-    def __init__(self, env: Env, keys: KeyMap, saved: SavedEpisodes, speed: float) -> None:
+    def __init__(
+        self, env: Env, keys: KeyMap | PartKeys, saved: SavedEpisodes, speed: float
+    ) -> None:
         self.env, self.keys = env, keys
         self.commands: queue.Queue[Command | None] = queue.Queue(1_000)  # None stops the game
         self._saved, self._speed = saved, speed
@@ -108,6 +111,10 @@ class Game:
         tapped = [key for key in self._unplayed if key not in self._held]
         self._unplayed = []
         action = self.keys.action(self._held + tapped, self.unsaved_steps)
+        actions, mask = self.env.spaces.actions, self.env.mask
+        if action is not None and mask is not None and not actions.allows(mask, action):
+            # In real time something must be done, so it is the first action that is allowed.
+            action = None if self.keys.is_turn_based else actions.recorded(mask.argmax(1).tolist())
         if action is None:
             return
         self._play.step(action)
@@ -146,7 +153,7 @@ class Game:
             "count": self._count,
             "steps": len(play.actions),
             "score": math.fsum(play.rewards),
-            "action": play.actions[-1] if play.actions else None,
+            "action": np.asarray(play.last_action).tolist(),
             "timed_out": bool(play.truncated),
             "speed": self._speed,
             "notice": self._notice,

@@ -40,7 +40,9 @@ class GameSocket:
             loop.call_soon_threadsafe(changed.set)
 
     def _hello(self) -> dict[str, Any]:
-        return {"view": "play", "env": self._game.env.name, **asdict(self._game.keys)}
+        keys, name = self._game.keys, self._game.env.name
+        bindings = [asdict(binding) for binding in keys.bindings]
+        return {"view": "play", "env": name, "bindings": bindings, "waits": keys.is_turn_based}
 
     async def _play(self, socket: WebSocket) -> None:
         await socket.accept()

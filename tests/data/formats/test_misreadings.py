@@ -24,7 +24,7 @@ NUMBERING = pytest.mark.parametrize("without", [(), ("t",), ("eps_id",), ("eps_i
 
 def played(name, count):
     env, rng = Env(Config(env=name)), np.random.default_rng(0)
-    choose = lambda _: int(rng.integers(env.spaces.action_count))  # noqa: E731
+    choose = lambda _: int(rng.integers(env.spaces.actions.count))  # noqa: E731
     return [play_episode(env, choose, seed) for seed in range(count)]
 
 

@@ -152,3 +152,27 @@ def test_mistakes_are_caught_before_anyone_plays(tmp_path):
     with pytest.raises(UserError, match="--speed"):
         record_demonstrations(config, tmp_path, PageOptions(), speed=float("nan"))
     assert notes.read_text() == "mine"
+
+
+def test_keys_held_together_set_each_dimension_of_a_continuous_action(tmp_path, browser):
+    with served(make_game(tmp_path / "demos.json", 0.5, env="tests.robot_envs:Puck")) as link:
+        page = open_link(browser, link)
+        wait_for_phase(page, "ready")
+        page.keyboard.down("ArrowLeft")
+        page.keyboard.down("ArrowUp")
+        page.keyboard.press("Enter")
+        wait_for_phase(page, "review")
+        page.keyboard.press("Enter")
+        wait_for_phase(page, "ready")
+    [saved] = read_episodes(str(tmp_path / "demos.json"))
+    assert saved.actions.tolist() == [[-1, 2]] * 20
+
+
+def test_a_key_that_the_mask_forbids_takes_no_step(tmp_path):
+    game = make_game(tmp_path, env="Taxi-v3")
+    game._obey(Command(do="start"))
+    game._obey(Command(do="keys", keys=["d"]))  # nobody is aboard
+    assert game.unsaved_steps == 0
+    way = ("down", "up", "right", "left")[game.env.mask[0].argmax()]
+    game._obey(Command(do="keys", keys=[way]))
+    assert game.unsaved_steps == 1

@@ -13,7 +13,7 @@ export function start(hello) {
   document.title = `Play ${hello.env}`;
   setText("env", hello.env);
   bindings = hello.bindings;
-  isTurnBased = !hello.idle.length;
+  isTurnBased = hello.waits;
   $("keys").append(...bindings.map(makeKey));
   for (const id of ["start", "pause", "keep", "discard"]) $(id).onclick = () => send({ do: id });
   $("speed").hidden = isTurnBased;

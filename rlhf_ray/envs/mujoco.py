@@ -1,0 +1,77 @@
+"""MuJoCo's envs: dm_control's through Shimmy, and pictures on a machine with no screen."""
+
+import logging
+import os
+import sys
+from ctypes.util import find_library
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import gymnasium as gym
+
+from rlhf_ray.errors import UserError
+
+DM_CONTROL = "dm_control/"
+_LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
+_NO_PICTURES = "off"  # MuJoCo and dm_control both know this word
+
+
+@cache
+def choose_renderer() -> None:
+    """MuJoCo reads this as it is imported, and by default wants a screen."""
+    has_screen = sys.platform != "linux" or "DISPLAY" in os.environ
+    if "MUJOCO_GL" not in os.environ and not has_screen and find_spec("mujoco"):
+        found = (name for name, library in _LIBRARIES.items() if find_library(library))
+        os.environ["MUJOCO_GL"] = next(found, _NO_PICTURES)
+
+
+def _model(env: gym.Env) -> Any:
+    """Its MjModel, if it has one."""
+    bare = env.unwrapped
+    model = getattr(getattr(bare, "physics", bare), "model", None)
+    return model if type(model).__name__ == "MjModel" else None
+
+
+def check_can_draw(env: gym.Env) -> None:
+    """Without a renderer, a MuJoCo env's error doesn't say what is missing."""
+    if os.environ.get("MUJOCO_GL") == _NO_PICTURES and _model(env):
+        raise UserError(
+            "MuJoCo needs OSMesa to draw with no screen: install it, as with "
+            "`apt-get install libosmesa6`, and leave MUJOCO_GL unset."
+        )
+
+
+def draw_plainly(env: gym.Env) -> None:
+    """On a CPU, shadows, reflections and smoothed edges take most of a frame's time."""
+    if os.environ.get("MUJOCO_GL") == "osmesa" and (model := _model(env)):
+        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        model.light_castshadow[:] = model.mat_reflectance[:] = 0
+
+
+def missing_extra(name: str) -> UserError:
+    return UserError(f"{name} needs the mujoco extra: pip install 'rlhf-ray[mujoco]'.")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """dm_control's own models use attributes that MuJoCo warns of at every load."""
+    return "is deprecated" not in record.getMessage()
+
+
+def make_dm_control(env_id: str, **arguments: Any) -> gym.Env:
+    """Seen by the camera that follows the body, at its true frame rate and with its time limit."""
+    choose_renderer()
+    try:
+        import dm_control  # noqa: F401
+        import shimmy  # noqa: F401
+    except ImportError:
+        raise missing_extra(env_id) from None
+    logging.getLogger("absl").addFilter(_is_news)
+    env: Any = gym.make(env_id, disable_env_checker=True, **arguments).unwrapped
+    if env.physics.model.ncam:
+        env.render_kwargs = {"camera_id": 0} | env.render_kwargs
+    # Shimmy gives the length of a step in milliseconds.
+    env.metadata = env.metadata | {"render_fps": 1 / env.dt}
+    limit = getattr(env, "_step_limit", float("inf"))
+    env.max_episode_steps = round(limit) if limit < float("inf") else None
+    return env
