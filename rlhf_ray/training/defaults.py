@@ -11,7 +11,7 @@ _COUNTED_IN_STEPS = (
     *("steps", "n_step", "learning_starts", "steps_per_round", "epsilon_decay_steps"),
     *("eval_interval", "offline_loss_fade_steps", "max_steps_ahead"),
 )
-_SHORT_EPISODE = 200
+_BODY_GAMMA = 0.97  # for each choice
 _BODY_STEPS = 500_000
 _BODY_CLIP_SECONDS = 4
 _EPISODES_PER_CHECK = 25  # or the checks would take more steps than training
@@ -29,13 +29,13 @@ def fitted_to(config: Config, env: EnvFacts) -> Config:
         fitted["updates_per_step"] = usual.updates_per_step / repeat
     if actions.is_continuous:
         fitted |= {"action_bins": actions.bins, "action_repeat": repeat}
-    is_body = actions.is_continuous and len(actions.head_sizes) > FEW_JOINTS
-    if actions.is_continuous and not is_body and env.episode_limit <= _SHORT_EPISODE:
-        fitted["n_step"] = repeat  # the next choices' noise would hide a fine difference
-    if is_body:
+        fitted["n_step"] = repeat  # the noise of later choices would hide one head's part
+    if actions.is_continuous and len(actions.head_sizes) > FEW_JOINTS:
         interval = _EPISODES_PER_CHECK * min(env.episode_limit, _LONGEST_BODY_EPISODE)
         fitted |= {
             "steps": _BODY_STEPS,
+            "gamma": round(_BODY_GAMMA ** (1 / repeat), 6),
+            "tau": 0.6,
             "clip_seconds": _BODY_CLIP_SECONDS,
             "eval_interval": max(interval, usual.eval_interval),
             "finalist_episodes": 4,

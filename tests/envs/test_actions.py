@@ -82,9 +82,9 @@ def fitted(**settings):
 def test_defaults_fit_the_task_under_the_user_s_own():
     arm, body = fitted(env="Reacher-v5"), fitted(env="Hopper-v5", preset="preferences")
     assert (arm.action_bins, arm.action_repeat, arm.steps, arm.n_step) == (11, 1, 200_000, 1)
-    assert (body.action_bins, body.action_repeat, body.steps, body.n_step) == (3, 4, 500_000, 12)
-    assert body.gamma**4 == pytest.approx(0.99, abs=1e-5)
+    assert (body.action_bins, body.action_repeat, body.steps, body.n_step) == (3, 4, 500_000, 4)
+    assert body.gamma**4 == pytest.approx(0.97, abs=1e-5)
     assert (body.clip_seconds, body.env_reward_weight) == (4, 0)
     own = fitted(env="Hopper-v5", preset="preferences", steps=60_000, action_repeat=1)
-    assert (own.steps, own.n_step, own.eval_interval) == (60_000, 3, 25_000)
+    assert (own.steps, own.n_step, own.eval_interval) == (60_000, 1, 25_000)
     assert fitted(env="CartPole-v1", preset="preferences").steps == 60_000
