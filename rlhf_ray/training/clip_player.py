@@ -55,7 +55,7 @@ class ClipPlayer:
         seeds = settings.clip_seeds(settings.rng("ranked episodes", *counters), count, same_start)
         weights, longest = self.learners.one(Learner.policy_weights), clip_steps or settings.steps
         drafts: list[Draft] = []
-        steps_left = settings.steps - self.progress.env_steps
+        steps_left = settings.steps - self.progress.env_steps - self.progress.steps_under_way
         while seeds and steps_left // size >= max(1, usual := min(self.usual_length, longest)):
             # Together, as many as will fit even if they run long, so that none is cut short.
             at_once = max(1, int(steps_left / (size * _LONG_EPISODE * usual))) if usual else 1

@@ -106,6 +106,18 @@ class Interventions:
         return min((step + lead for _, step in unsettled), default=math.inf)
 
     @property
+    def pause_at(self) -> float:
+        """The online step at which rounds must stop."""
+        return min(math.inf if self._is_sparing else self.next_step, self.answers_due_by)
+
+    @property
+    def is_due_in_passing(self) -> bool:
+        """While answers add nothing, they are asked for beside a round, so play is as without."""
+        return self._is_sparing and (
+            self.must_wait() or self._progress.online_steps >= self.next_step
+        )
+
+    @property
     def planned_queries(self) -> int:
         """Asked so far, and still to come."""
         extra = sum(not key.startswith((IMPORTED_PREFIX, "intervention-")) for key in self.queries)

@@ -95,7 +95,7 @@ class Loop:
             return "finished"
         if self.checks.is_solved:
             return "waiting" if self.interventions.awaits_last_answers else "finishing"
-        if self._round:
+        if self._round and not self.interventions.is_due_in_passing:
             return "online"
         if self.counters.offline_updates_due:
             return "offline"
@@ -187,13 +187,14 @@ class Loop:
     def _round_steps(self) -> int:
         """A round stops short of the budget, an intervention, and answers that are due."""
         config, progress = self.config, self.progress
-        pause_at = min(self.interventions.next_step, self.interventions.answers_due_by)
+        pause_at = self.interventions.pause_at
         room = min(config.steps - progress.env_steps, pause_at - progress.online_steps)
         return int(min(config.steps_per_round, room))
 
     def _start_round(self) -> Round:
         weights, epsilon = self._acting_weights(), self.config.epsilon(self.progress.online_steps)
         steps, position = self._round_steps(), self.progress.env_steps
+        self.progress.begin_round(steps)
         return Round(self.runners, weights, epsilon, steps, position, self.method.shared_seed)
 
     def _observe(self, sample: Sample) -> None:

@@ -39,12 +39,19 @@ class Progress:
     recent_returns: list[float] = field(default_factory=list)
     recent_lengths: list[int] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.steps_under_way = 0  # not saved, as a checkpoint drops that round
+
+    def begin_round(self, steps: int) -> None:
+        self.steps_under_way = steps
+
     @property
     def recent_return(self) -> float | None:
         """The training return, exploration included."""
         return float(np.mean(self.recent_returns)) if self.recent_returns else None
 
     def add_online(self, sample: Sample) -> None:
+        self.steps_under_way = 0
         self.env_steps += sample.steps
         self.online_steps += sample.steps
         self.has_seen_reward |= any(segment.rewards.any() for segment in sample.segments)

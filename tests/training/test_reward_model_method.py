@@ -229,7 +229,15 @@ def test_by_default_answers_that_add_nothing_are_seldom_asked_for(caplog):
     default = {"max_queries": None, "intervention_steps": None, "interventions": 12}
     loop = joined("oracle", **default, first_intervention=256, intervention_gap=128)
     asked_at = sorted({query.step for query in loop.interventions.queries.values()})
-    assert asked_at == [256 + 128 * i for i in (0, 1, 3, 6, 9)]
+    assert asked_at == [
+        256,
+        512,
+        768,
+        1_024,
+        1_536,
+    ]  # the rounds of the 1st, 2nd, 4th, 7th and 10th
+    alone = joined("oracle", feedback="none", max_queries=None)
+    assert same_weights(loop.policy(loop.snapshot()), alone.policy(alone.snapshot()))
     assert "not asked" not in caplog.text
 
 
