@@ -34,7 +34,8 @@ def code_version() -> str:
         ROOT / "benchmarks/tasks.py",
         ROOT / "benchmarks/joined.py",
         *(ROOT / "benchmarks/wishes").glob("[a-z]*.py"),
-        ROOT / "examples/hover.py",
+        ROOT / "benchmarks/robot_tasks.py",
+        *(ROOT / "examples").glob("*.py"),
     ]
     for path in sorted(sources):
         if path.is_file() and not _IRRELEVANT & set(path.relative_to(ROOT).parts):

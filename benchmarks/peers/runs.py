@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from rlhf_ray.envs.demonstrators import demonstrate
 
 HOME = CACHE / "peers"
 _BASELINES = ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium==1.2.2"]
+_MUJOCO = ["gymnasium[mujoco]", "dm-control", "shimmy"]
 # The script, its first argument, and the virtual environment's name and packages.
 PEERS = {
     "Stable-Baselines3": ("baselines.py", "stable_baselines3", "sb", _BASELINES),
@@ -36,13 +38,36 @@ print(time.time())
 def run(peer: str, measure: str, recipe: str, threads: int, seed: int = 0) -> dict[str, Any]:
     """What the script prints, and the seconds from its launch until then."""
     script, name, environment, packages = PEERS[peer]
-    kept = HOME / "results" / f"{name}-{measure}-{recipe}-{threads}-{seed}.json"
-    if not kept.exists():
-        command = [
+    return _kept(
+        f"{name}-{measure}-{recipe}-{threads}-{seed}",
+        lambda: [
             *(_python(environment, packages), Path(__file__).with_name(script), name, measure),
             *("--recipe", recipe, "--threads", str(threads), "--seed", str(seed)),
             *("--demos", _demonstrations(seed)),
-        ]
+        ],
+    )
+
+
+def sac(peer: str, env: str, seed: int, steps: int, threshold: int = 0) -> dict[str, Any]:
+    """Its score after `steps`, or with a `threshold`, whether and when it first passes that."""
+    return _kept(
+        f"sac-{peer}-{env.replace('/', '-')}-{steps}-{threshold}-{seed}",
+        lambda: [
+            *(
+                _python("sac", [*_BASELINES, *_MUJOCO]),
+                Path(__file__).with_name("sac.py"),
+                peer,
+                env,
+            ),
+            *(f"--seed={seed}", f"--steps={steps}", f"--threshold={threshold}"),
+        ],
+    )
+
+
+def _kept(name: str, make_command: Callable[[], list]) -> dict[str, Any]:
+    kept = HOME / "results" / f"{name}.json"
+    if not kept.exists():
+        command = make_command()
         started = time.time()
         result = json.loads(_last_line(command, os.environ))
         kept.parent.mkdir(exist_ok=True)
