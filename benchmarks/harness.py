@@ -17,6 +17,7 @@ from rlhf_ray.cluster.capacity import Capacity
 from rlhf_ray.cluster.hardware import cpu_count
 from rlhf_ray.cluster.start import ray_session
 from rlhf_ray.config.files import format_settings
+from rlhf_ray.envs.mujoco import choose_renderer
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.tables import TextTable
 
@@ -101,6 +102,7 @@ def run_all(
         if not ((folder / "summary.json").exists() and Run(folder).summary["finished"])
     }
     if jobs:
+        choose_renderer()  # for the workers
         with ray_session(cpu_count()):
             gpus = math.floor(100 * Capacity.now().gpus / cpu_count()) / 100
             train = ray.remote(num_gpus=gpus, max_calls=0)(_train)

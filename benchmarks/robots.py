@@ -1,4 +1,4 @@
-"""Continuous control, from the env's reward and from rankings: python -m benchmarks.robots [PART...]
+"""Continuous control, from rewards and from rankings: python -m benchmarks.robots [PART...]
 
 The defaults were tuned on Walker Walk and Reacher, with seeds from 1,000. It installs the peers
 under benchmarks/.cache. `speed` needs a quiet machine. Every teacher is simulated.

@@ -5,6 +5,7 @@ import os
 import sys
 from ctypes.util import find_library
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -23,7 +24,19 @@ def choose_renderer() -> None:
     has_screen = sys.platform != "linux" or "DISPLAY" in os.environ
     if "MUJOCO_GL" not in os.environ and not has_screen and find_spec("mujoco"):
         found = (name for name, library in _LIBRARIES.items() if find_library(library))
-        os.environ["MUJOCO_GL"] = next(found, _NO_PICTURES)
+        # dm_control has made its own choice if it was imported first, as RLlib does.
+        chosen = os.environ.get("PYOPENGL_PLATFORM")
+        os.environ["MUJOCO_GL"] = chosen if chosen in _LIBRARIES else next(found, _NO_PICTURES)
+    if "triton" not in sys.modules and find_spec("triton"):
+        _keep_triton_from_crashing()
+
+
+def _keep_triton_from_crashing() -> None:
+    """torch imports Triton unasked. Loaded after OSMesa, it takes that one's LLVM and crashes."""
+    if "OpenGL.osmesa" in sys.modules:
+        sys.modules["triton"] = None  # type: ignore[assignment]
+    elif os.environ.get("MUJOCO_GL") == "osmesa":
+        import_module("triton")
 
 
 def _model(env: gym.Env) -> Any:

@@ -12,6 +12,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rlhf_ray.dqn.network import Architecture, QNetwork, masked, seeded
+from rlhf_ray.envs.mujoco import choose_renderer
 from rlhf_ray.envs.spaces import MASK, Spaces
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.ray_compat import LearnerHooks, quiet_module_warning
@@ -30,6 +31,7 @@ class DQNLearner(LearnerHooks, TorchLearner):
     """RLlib places it, gives it its device, and joins it to the others' process group."""
 
     def build(self) -> None:
+        choose_renderer()  # it draws nothing, but RLlib may have loaded one
         super().build()
         config, network = self.config, self.module[DEFAULT_MODULE_ID].network
         self.learner = Learner(config.settings, config.env_facts.spaces, network, self.rank)

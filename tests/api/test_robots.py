@@ -1,6 +1,8 @@
 """Continuous actions through Ray, stored runs and the commands."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -53,3 +55,22 @@ def test_with_no_renderer_one_line_names_what_to_install(tmp_path):
     result = cli("train", "--env", "Hopper-v5", "--out", tmp_path / "run", env=without)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "libosmesa6" in result.stderr
+
+
+@pytest.mark.parametrize(("first", "found"), [("pass", "before"), ("import mujoco", "absent")])
+def test_triton_is_never_loaded_after_osmesa(tmp_path, first, found):
+    """A stand-in for it, as torch's CPU build has none."""
+    stand_in = "import sys; when = 'after' if 'OpenGL.osmesa' in sys.modules else 'before'"
+    (tmp_path / "triton.py").write_text(stand_in)
+    script = f"""{first}
+from rlhf_ray.envs.making import find_env
+find_env("Hopper-v5")
+try:
+    from triton import when
+except ImportError:
+    when = "absent"
+print(when)"""
+    command, with_osmesa = [sys.executable, "-c", script], os.environ | {"MUJOCO_GL": "osmesa"}
+    assert subprocess.check_output(command, cwd=tmp_path, env=with_osmesa).split() == [
+        found.encode()
+    ]
