@@ -4,9 +4,10 @@ python -m benchmarks.four_arms
 """
 
 from benchmarks.harness import CACHE, ROOT, code_version, markdown, run_all
+from benchmarks.pictures import save_learning_curves
 from rlhf_ray import tune
 from rlhf_ray.config.files import read_settings
-from rlhf_ray.report import plots, tables
+from rlhf_ray.report import tables
 from rlhf_ray.report.page import read_search
 from rlhf_ray.tuning.spec import ARM, Candidate, Spec
 
@@ -31,7 +32,7 @@ def main() -> None:
         tables.offline_table,
     ):
         print(f"\n{markdown(make(methods))}")
-    (ROOT / "docs/images/four_arms.png").write_bytes(plots.learning_curves(methods))
+    save_learning_curves(methods, "four_arms")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 python -m benchmarks.published
 """
 
-from benchmarks.harness import ROOT, markdown, run_all
-from rlhf_ray.report import plots, tables
+from benchmarks.harness import markdown, run_all
+from benchmarks.pictures import save_learning_curves
+from rlhf_ray.report import tables
 
 SEEDS = range(3)
 SCALED = {"scale": 0.05, "teacher": "oracle", "offline_probe_episodes": 10}
@@ -34,7 +35,7 @@ def main() -> None:
         print(f"\n{markdown(make(methods))}")
     for name, prefix in (("published", "budrys"), ("ten_interventions", "defaults")):
         shown = {label: records for label, records in methods.items() if label.startswith(prefix)}
-        (ROOT / f"docs/images/{name}.png").write_bytes(plots.learning_curves(shown))
+        save_learning_curves(shown, name)
 
 
 if __name__ == "__main__":

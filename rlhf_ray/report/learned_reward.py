@@ -16,7 +16,7 @@ from rlhf_ray.report.plots import png
 from rlhf_ray.rewards.model import RewardModel
 from rlhf_ray.storage.run_folder import Run, write_atomically
 
-_PICTURES = 6
+_PICTURES, _COLUMNS = 6, 3
 
 
 def draw_learned_reward(
@@ -25,10 +25,10 @@ def draw_learned_reward(
     episode, frames = _play(settings, policy)
     clip = steps_of([episode], policy.spaces, model.scale.device)
     members = model.member_rewards(clip).cpu().numpy()
-    figure = Figure(figsize=(10, 6 if frames else 4.5), layout="constrained")
-    grid = figure.add_gridspec(3, _PICTURES, height_ratios=[1 if frames else 0.01, 1.5, 1.5])
-    per_step = figure.add_subplot(grid[1, :])
-    running = figure.add_subplot(grid[2, :], sharex=per_step)
+    figure = Figure(figsize=(4, 5.4 if frames else 3.6), layout="constrained")  # to suit a phone
+    grid = figure.add_gridspec(2, height_ratios=[0.5 if frames else 0.001, 1])
+    pictures, curves = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    per_step, running = curves.subplots(2, sharex=True)
     steps = np.arange(1, len(episode) + 1)
     for axes, values, label in (
         (per_step, members, "predicted reward"),
@@ -39,15 +39,15 @@ def draw_learned_reward(
         axes.plot(steps, mean, linewidth=1.2)
         axes.axhline(0, color="0.6", linewidth=0.6)
         axes.set_ylabel(label)
-    running.set_xlabel("step (the band is the ensemble's standard deviation)")
-    for column, (step, frame) in enumerate(frames):
-        picture = figure.add_subplot(grid[0, column])
+    running.set_xlabel("step (the band: the ensemble's spread)")
+    for position, (step, frame) in enumerate(frames, 1):
+        picture = pictures.add_subplot(_PICTURES // _COLUMNS, _COLUMNS, position)
         picture.imshow(frame)
         picture.set_title(f"step {step}", fontsize=9)
         picture.set_axis_off()
         for axes in (per_step, running):
             axes.axvline(step, color="0.8", linewidth=0.6, zorder=0)
-    write_atomically(run.path / "learned_reward.png", png(figure))
+    write_atomically(run.path / "learned_reward.png", png(figure, dpi=200))
 
 
 def _play(settings: EnvSettings, policy: Policy) -> tuple[Episode, list[tuple[int, np.ndarray]]]:

@@ -1,6 +1,8 @@
 """The numbers that describe one run."""
 
 import math
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +12,8 @@ import numpy as np
 
 from rlhf_ray.config.config import Config
 from rlhf_ray.errors import UserError
+from rlhf_ray.feedback.database import Database
+from rlhf_ray.feedback.team import Labeller, Team
 from rlhf_ray.storage.run_folder import Run
 
 SMOOTHING = 0.97
@@ -50,6 +54,28 @@ class RunResult:
             total, weight = SMOOTHING * total + value, SMOOTHING * weight + 1
             smoothed.append(total / weight)
         return steps, np.array(smoothed)
+
+    @cached_property
+    def asked_at(self) -> list[int]:
+        """The env steps at which queries were made."""
+        sql = "SELECT DISTINCT step FROM queries WHERE NOT copied"
+        return self._from_the_store(lambda database: [step for (step,) in database.run(sql)])
+
+    @property
+    def labellers(self) -> list[Labeller]:
+        return self._from_the_store(lambda database: Team(database).table()[0])
+
+    def _from_the_store(self, read: Callable[[Database], list]) -> list:
+        if not (path := Run(self.path).feedback_path).exists():
+            return []
+        with closing(Database(path, read_only=True)) as database:
+            return read(database)
+
+    @property
+    def climbs_through_zero(self) -> bool:
+        """Only then is a return of 0 a milestone."""
+        first = self.training[1][:1].tolist() + self.greedy[1][:1].tolist()
+        return min(first, default=0) < 0 < (self.summary["reward_threshold"] or 0)
 
     @property
     def steps_to_solve(self) -> float:

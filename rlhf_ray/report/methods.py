@@ -11,21 +11,30 @@ Methods = Mapping[str, Sequence[RunResult]]
 
 # Runs that differ only in these are the same method.
 _INCIDENTAL = {"seed", "out", "device", "num_env_runners", "checkpoint_seconds"}
+_MOST_SETTINGS_IN_A_NAME = 2
 _INSTRUCTIONS_SHOWN = 40  # characters
 
 
 def group_by_settings(records: Sequence[RunResult]) -> dict[str, list[RunResult]]:
-    """Each method is named by the settings in which the methods differ, and has a seed once."""
+    """Each has a seed once, and is named by its settings or, if many differ, its first folder."""
+    methods: dict[str, dict[int, list[RunResult]]] = defaultdict(lambda: defaultdict(list))
+    differing = differences(records)
+    for record, own in zip(records, differing, strict=True):
+        methods[", ".join(own) or record.config.env][record.config.seed].append(record)
+    groups = [[max(same, key=_progress) for same in seeds.values()] for seeds in methods.values()]
+    names = list(methods)
+    if len(differing[0]) > _MOST_SETTINGS_IN_A_NAME:
+        names = [group[0].path.absolute().name for group in groups]
+        if len(set(names)) < len(names):
+            names = [f"{number}. {name}" for number, name in enumerate(names, 1)]
+    return dict(zip(names, groups, strict=True))
+
+
+def differences(records: Sequence[RunResult]) -> list[list[str]]:
+    """For each run, its values of the settings in which they differ."""
     settings = [record.config.model_dump(mode="json", exclude=_INCIDENTAL) for record in records]
     varying = [name for name in settings[0] if any(s[name] != settings[0][name] for s in settings)]
-    methods: dict[str, dict[int, list[RunResult]]] = defaultdict(lambda: defaultdict(list))
-    for record, values in zip(records, settings, strict=True):
-        name = ", ".join(_label(k, values[k]) for k in varying) or record.config.env
-        methods[name][record.config.seed].append(record)
-    return {
-        name: [max(repeats, key=_progress) for repeats in seeds.values()]
-        for name, seeds in methods.items()
-    }
+    return [[_label(name, values[name]) for name in varying] for values in settings]
 
 
 def _progress(record: RunResult) -> float:

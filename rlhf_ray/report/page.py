@@ -6,7 +6,7 @@ import io
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
@@ -19,7 +19,7 @@ from rlhf_ray.feedback.export import inert
 from rlhf_ray.feedback.verdict import in_words
 from rlhf_ray.report import plots, tables
 from rlhf_ray.report.measures import RunResult
-from rlhf_ray.report.methods import Methods, group_by_settings
+from rlhf_ray.report.methods import Methods, differences, group_by_settings
 from rlhf_ray.report.outputs import DEFAULT_NAME, ReportFiles
 from rlhf_ray.report.tables import TextTable
 from rlhf_ray.storage.mirror import readable
@@ -57,7 +57,8 @@ def write_report(
                 f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: "
                 "give fewer."
             )
-        html = _render(methods, search, repeats)
+        places = {folder: os.fspath(location) for folder, location in given.items()}
+        html = _render(methods, search, repeats, places)
     outputs.write(html, _figures_csv(methods))
     return outputs
 
@@ -87,14 +88,25 @@ def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[RunRe
     return methods
 
 
-def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> str:
+def _render(
+    methods: Methods, search: dict[str, Any] | None, repeats: str, places: Mapping[Path, str]
+) -> str:
     only, *others = (record for records in methods.values() for record in records)
+    shown = [make(methods) for make in tables.MAKERS]
+    if not others:
+        shown.append(tables.labellers_table(only))
+    elif not search:
+        shown.append(_runs_table(methods, places))
     context: dict[str, Any] = {
         "verdict": [] if others else in_words(only.summary, "RUN"),
         "verdicts": tables.verdict_table(methods),
         "envs": sorted({record.config.env for records in methods.values() for record in records}),
-        "curves": _embedded(plots.learning_curves(methods), "image/png"),
-        "tables": [table for make in tables.MAKERS if (table := make(methods)).rows],
+        "curves": plots.learning_curves(methods),
+        "colours": {name: plots.colour_of(number) for number, name in enumerate(methods)},
+        "has_others": bool(others),
+        "has_bands": tables.has_several_runs(methods),
+        "has_queries": any(record.asked_at for record in (only, *others)),
+        "tables": [table for table in shown if table.rows],
         "repeats": repeats,
         "is_confirmation": bool(search and search["confirmation"]),
     }
@@ -102,8 +114,7 @@ def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> st
         scored = [each for each in search["candidates"] if each["objective"] is not None]
         context["candidates"] = _candidates_table(search)
         if scored and scored[0]["settings"]:
-            plot = plots.objective_against_settings(scored, search["objective"])
-            context["objective_plot"] = _embedded(plot, "image/png")
+            context["objectives"] = plots.objective_against_settings(scored, search["objective"])
     # Of the first method's runs, the first that has one: not the best, which would flatter.
     for name, file, kind in (
         ("video", "policy.mp4", "video/mp4"),
@@ -114,6 +125,16 @@ def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> st
             context[name] = _embedded(path.read_bytes(), kind)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return jinja2.Environment(autoescape=True).from_string(template).render(context)
+
+
+def _runs_table(methods: Methods, places: Mapping[Path, str]) -> TextTable:
+    settings = differences([records[0] for records in methods.values()])
+    rows = [
+        [name, ", ".join(places[record.path] for record in records), ", ".join(own)]
+        for (name, records), own in zip(methods.items(), settings, strict=True)
+    ]
+    note = "Runs that differ only in their seed are one method."
+    return TextTable("Methods", note, ["Method", "Folders", "Settings that differ"], rows)
 
 
 def _candidates_table(search: dict[str, Any]) -> TextTable:

@@ -1,11 +1,13 @@
-"""The report's plots, as PNG."""
+"""The report's plots. Each is small enough for a phone, and takes the page's colours."""
 
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -14,14 +16,48 @@ from rlhf_ray.report.methods import Methods
 from rlhf_ray.report.statistics import mean_band
 
 _POINTS = 200
+_TITLES = {
+    "greedy": "Greedy return",
+    "training": "Training return, smoothed",
+    "train/learned_return": "Learned return",
+    "reward_model/held_out_accuracy": "Held-out accuracy",
+}
+_PANEL_INCHES = (3.8, 2.7)
+_INK = "#010203"  # stands for the colour of the page's text
+_IN_PAGE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rlhf-ray",
+    "axes.facecolor": "none",
+} | dict.fromkeys(
+    ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), _INK
+)
 
 
-def png(figure: Figure) -> bytes:
+def png(figure: Figure, dpi: int = 100) -> bytes:
+    image = io.BytesIO()
+    _unframed(figure).savefig(image, format="png", dpi=dpi)
+    return image.getvalue()
+
+
+def _svg(axes: Axes) -> str:
+    figure: Any = axes.figure
+    image, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    _unframed(figure).savefig(image, format="svg", transparent=True, metadata=no_metadata)
+    return "<svg" + image.getvalue().partition("<svg")[2].replace(_INK, "currentColor")
+
+
+def _unframed(figure: Figure) -> Figure:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    return figure
+
+
+def _panel() -> Axes:
+    return Figure(figsize=_PANEL_INCHES, layout="constrained").add_subplot()
+
+
+def colour_of(method: int) -> str:
+    return to_hex(f"C{method}")
 
 
 def plain(text: object) -> str:
@@ -29,35 +65,36 @@ def plain(text: object) -> str:
     return str(text).replace("$", r"\$")[:110]
 
 
-def learning_curves(methods: Methods) -> bytes:
-    panels = {"greedy": "Greedy return", "training": "Training return, smoothed"}
+@matplotlib.rc_context(_IN_PAGE)
+def learning_curves(methods: Methods) -> list[str]:
+    """An SVG for each measure."""
+    return [_svg(draw_curves(_panel(), name, methods)) for name in curve_names(methods)]
+
+
+def curve_names(methods: Methods) -> list[str]:
     everything = [record for records in methods.values() for record in records]
-    if any(len(record.series("train/learned_return")[0]) for record in everything):
-        panels = panels if any(record.has_env_reward for record in everything) else {}
-        panels["train/learned_return"] = "Learned return"
-        panels["reward_model/held_out_accuracy"] = "Held-out accuracy"
-    rows = len(panels) // 2
-    figure = Figure(figsize=(11, 3.6 * rows + 0.25 * len(methods)), layout="constrained")
+    if not any(len(record.series("train/learned_return")[0]) for record in everything):
+        return [*_TITLES][:2]
+    return [*_TITLES][0 if any(record.has_env_reward for record in everything) else 2 :]
+
+
+def draw_curves(axes: Axes, name: str, methods: Methods) -> Axes:
+    everything = [record for records in methods.values() for record in records]
     last = max(1, *(record.summary["env_steps"] for record in everything))
-    for position, (name, title) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(
-            rows, 2, position, title=title, xlabel="env steps", xlim=(0, last)
-        )
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        for number, (label, records) in enumerate(methods.items()):
-            _draw_method(axes, name, records, plain(label) if position == 1 else None, number)
-        threshold = everything[0].summary["reward_threshold"]
-        if threshold is not None and "/" not in name:
-            axes.axhline(threshold, color="0.5", linewidth=0.7, linestyle="--")
-    if figure.axes[0].get_legend_handles_labels()[0]:
-        figure.legend(loc="outside lower center", frameon=False)
-    return png(figure)
+    axes.set(title=_TITLES[name], xlabel="env steps", xlim=(0, last))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for number, (label, records) in enumerate(methods.items()):
+        _draw_method(axes, name, records, plain(label), number)
+    threshold = everything[0].summary["reward_threshold"]
+    if threshold is not None and "/" not in name:
+        axes.axhline(threshold, color="0.5", linewidth=0.7, linestyle="--")
+    return axes
 
 
 def _draw_method(
     axes: Axes, name: str, records: Sequence[RunResult], label: str | None, row: int
 ) -> None:
-    colour = f"C{row}"
+    colour = colour_of(row)
     curves = [record.series(name) if "/" in name else getattr(record, name) for record in records]
     # A finished run keeps its last value. Where an unfinished one will go isn't known.
     ends = [None if record.is_finished else np.nan for record in records]
@@ -70,20 +107,19 @@ def _draw_method(
     mean, low, high = mean_band(np.array(values))
     axes.plot(grid, mean, color=colour, label=label, marker="o" if grid[0] == grid[-1] else "")
     axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
-    marks = max((record.series("feedback/intervention")[0] for record in records), key=len)
+    marks = max((record.asked_at for record in records), key=len)
     heights = np.full(len(marks), 0.025 + 0.035 * row)
     axes.plot(marks, heights, "^", color=colour, markersize=5, transform=axes.get_xaxis_transform())
 
 
-def objective_against_settings(candidates: Sequence[Mapping[str, Any]], objective: str) -> bytes:
-    """One panel for each searched setting. Hollow points were pruned before their last seed."""
-    names = list(candidates[0]["settings"])
-    columns = min(5, len(names))
-    rows = -(-len(names) // columns)
-    figure = Figure(figsize=(11, 3.2 * rows), layout="constrained")
-    for position, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, position, xlabel=plain(name))
-        axes.set_ylabel(objective.replace("_", " ") if position % columns == 1 % columns else "")
+@matplotlib.rc_context(_IN_PAGE)
+def objective_against_settings(
+    candidates: Sequence[Mapping[str, Any]], objective: str
+) -> list[str]:
+    """An SVG for each searched setting. Hollow points were pruned before their last seed."""
+    panels = []
+    for name in candidates[0]["settings"]:
+        (axes := _panel()).set(xlabel=plain(name), ylabel=objective.replace("_", " "))
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         values = [candidate["settings"][name] for candidate in candidates]
         is_number = all(type(value) in (int, float) for value in values)
@@ -97,4 +133,5 @@ def objective_against_settings(candidates: Sequence[Mapping[str, Any]], objectiv
             edgecolors="C0",
             facecolors=["C0" if candidate["is_complete"] else "none" for candidate in candidates],
         )
-    return png(figure)
+        panels.append(_svg(axes))
+    return panels

@@ -92,6 +92,11 @@ def _mean_cell(records: Sequence[RunResult], figure: str, form: str) -> str:
     return format(np.mean(known), form) if known else ""
 
 
+def has_several_runs(methods: Methods) -> bool:
+    """Otherwise there are no means or intervals to speak of."""
+    return any(len(records) > 1 for records in methods.values())
+
+
 def verdict_table(methods: Methods) -> TextTable:
     rows = []
     for name, records in methods.items():
@@ -109,8 +114,8 @@ def verdict_table(methods: Methods) -> TextTable:
     header = ["Method", "Taught", "Fresh answers predicted", "Preferred, blind", "Teacher's score"]
     note = (
         "Guessing predicts 50% of the pairs in fresh answers. The last queries set the delivered "
-        "policy against earlier ones, unnamed. The figures are means per run."
-    )
+        "policy against earlier ones, unnamed."
+    ) + " The figures are means per run." * has_several_runs(methods)
     return TextTable("Did it work?", note, header, rows)
 
 
@@ -124,6 +129,8 @@ def results_table(methods: Methods) -> TextTable:
         "The return is the delivered policy's on fresh episodes: the interquartile mean over runs, "
         "with its 95% bootstrap interval. The other columns are means per run."
     )
+    if not has_several_runs(methods):
+        note = "The return is the delivered policy's, on fresh episodes."
     return TextTable("Results", note, header, rows)
 
 
@@ -137,12 +144,16 @@ def steps_table(methods: Methods) -> TextTable:
         "Training, to 0": "training_steps_to_0",
         f"Training, to {goal}": "training_steps_to_threshold",
     }
+    everything = [record for records in methods.values() for record in records]
+    if not any(record.climbs_through_zero for record in everything):
+        columns = {title: name for title, name in columns.items() if not name.endswith("_to_0")}
     rows = [[name, *(_steps_cell(rs, f) for f in columns.values())] for name, rs in methods.items()]
-    if not any(record.has_env_reward for records in methods.values() for record in records):
+    if not any(r.has_env_reward and r.summary["reward_threshold"] is not None for r in everything):
         rows = []
-    note = (
+    note = has_several_runs(methods) * (
         "Interquartile means with 95% intervals. A run that stopped before it got there shows only "
         "that it needed more steps than it had: where that matters, the figure is a bound. "
+    ) + (
         "The training return has exploration on and is smoothed by 0.97, so it is a harder line "
         "than the greedy return: don't compare one with the other."
     )
@@ -190,7 +201,7 @@ def comparison_table(methods: Methods) -> TextTable:
         "needs its interval clear of 0.5, and a Mann-Whitney test at 5%, however the runs that "
         "stopped early would have ended. Runs that were still unsolved when all had stopped tie."
     )
-    return TextTable("Comparisons", note, header, rows)
+    return TextTable("Comparisons", note, header, rows if has_several_runs(methods) else [])
 
 
 def _comparison_row(a: str, b: str, measure: str, result: Comparison, share: str) -> list[str]:
@@ -203,6 +214,27 @@ def _comparison_row(a: str, b: str, measure: str, result: Comparison, share: str
         verdict = "these seeds can't tell them apart, and some runs stopped too soon to compare"
     is_open = (chance.value, chance.at_most) == (0, 1)
     return [a, b, measure, "unknown" if is_open else spelled(chance, ".2f"), share, verdict]
+
+
+def labellers_table(run: RunResult) -> TextTable:
+    """Of people: a simulation takes no time."""
+
+    def cell(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    trust = run.summary.get("trust", {})
+    rows = [
+        [
+            each.name + " (left out)" * each.left_out,
+            *(str(each.answers), str(each.cant_tell), cell(each.median_seconds, ".1f")),
+            *(cell(each.agreement, ".0%"), cell(trust.get(each.name), ".0%")),
+        ]
+        for each in run.labellers
+        if each.median_seconds is not None
+    ]
+    header = ["Labeller", "Answers", "Can't tell", "Median seconds", "Agreement", "Trust"]
+    note = "Agreement is with others who ranked the same clips, where guessing gives 50%."
+    return TextTable("Labellers", note, header, rows)
 
 
 MAKERS = (results_table, steps_table, comparison_table, offline_table)
