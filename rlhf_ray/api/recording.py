@@ -18,8 +18,11 @@ from rlhf_ray.web.server import Server
 
 def record_demonstrations(
     config: Config, out: Path, options: PageOptions, speed: float = 1, keys: str | None = None
-) -> SavedEpisodes:
-    """Serve the game until Ctrl-C. It runs on this thread, as some envs draw only on their own."""
+) -> tuple[SavedEpisodes, bool]:
+    """Serve the game until Ctrl-C. Returns what is saved, and whether the env has a reward.
+
+    It runs on this thread, as some envs draw only on their own.
+    """
     if not MIN_SPEED <= speed <= 1:
         raise UserError(f"--speed can't be {speed}: give {MIN_SPEED} to 1.")
     check_page(options)
@@ -40,4 +43,4 @@ def record_demonstrations(
             game.run(screen.show)
         if game.unsaved_steps:
             say(f"The last episode ({game.unsaved_steps:,} steps) was not kept.")
-    return saved
+    return saved, env.has_reward

@@ -20,12 +20,14 @@ from rlhf_ray.web.recording.saved import SavedEpisodes
 
 COUNTDOWN_SECONDS = 3
 MIN_SPEED = 0.1
+# When frames go unseen, the game holds still after so many seconds, and then pauses.
+_HOLD_AFTER, _PAUSE_AFTER = 0.1, 3
 
 Phase = Literal["ready", "countdown", "playing", "paused", "review"]
 
 
 class Command(BaseModel):
-    do: Literal["keys", "start", "pause", "keep", "discard", "speed"]
+    do: Literal["keys", "start", "pause", "keep", "discard", "undo", "speed"]
     keys: list[str] = []  # those held, oldest first
     speed: Annotated[float, Field(ge=MIN_SPEED, le=1)] = 1
 
@@ -45,6 +47,8 @@ class Game:
         self._count = 0
         self._phase: Phase = "ready"
         self._notice: str | None = None
+        self._last: tuple[Playthrough, bytes, bool] | None = None  # its picture, and if it was kept
+        self.stalled_since: float | None = None  # set from the connection's thread
         self._new_episode(notice=None)
 
     @property
@@ -71,7 +75,7 @@ class Game:
             case "speed", _:
                 self._speed = command.speed
             case "start", "ready" | "paused":
-                self._notice = None
+                self._notice = self._last = None
                 self._count = 0 if self.keys.is_turn_based else COUNTDOWN_SECONDS
                 self._count_down()
             case "pause", "countdown" | "playing":
@@ -80,7 +84,10 @@ class Game:
             case "keep", "review" | "paused":
                 self._keep()
             case "discard", "review" | "paused":
+                self._last = (self._play, self._picture, False)
                 self._new_episode("Discarded.")
+            case "undo", "ready":
+                self._undo()
 
     def _change_keys(self, held: list[str]) -> None:
         pressed = [key for key in held if key not in self._held]
@@ -94,7 +101,14 @@ class Game:
             self._step()
 
     def _tick(self) -> None:
-        if self._phase == "countdown":
+        since = self.stalled_since
+        stalled = 0 if since is None else time.monotonic() - since
+        if stalled > _PAUSE_AFTER:
+            self._obey(Command(do="pause"))
+            self._notice = "The connection stalled."
+        elif stalled > _HOLD_AFTER:
+            self._due = time.monotonic() + self._period
+        elif self._phase == "countdown":
             self._count -= 1
             self._count_down()
         else:
@@ -130,7 +144,22 @@ class Game:
         except OSError as error:
             self._notice = f"Not saved: {error.strerror}. Fix that, then keep it again."
         else:
+            self._last = (self._play, self._picture, True)
             self._new_episode("Saved.")
+
+    def _undo(self) -> None:
+        """The env has been reset since, so the episode comes back only to be kept or not."""
+        if not self._last:
+            return
+        play, picture, was_kept = self._last
+        try:
+            if was_kept:
+                self._saved.take_back()
+        except OSError as error:
+            self._notice = f"It stays saved: {error.strerror}."
+            return
+        self._play, self._picture, self._phase = play, picture, "review"
+        self._notice, self._last = "Undone.", None
 
     def _new_episode(self, notice: str | None) -> None:
         self._play = Playthrough(self.env, secrets.randbits(31))
@@ -155,6 +184,8 @@ class Game:
             "score": math.fsum(play.rewards),
             "action": np.asarray(play.last_action).tolist(),
             "timed_out": bool(play.truncated),
+            "is_whole": play.over,
+            "can_undo": self._last is not None,
             "speed": self._speed,
             "notice": self._notice,
             "episodes": self._saved.episodes,

@@ -1,5 +1,6 @@
 """Where recorded episodes go."""
 
+import os
 import secrets
 from datetime import datetime
 from pathlib import Path
@@ -37,9 +38,24 @@ class SavedEpisodes:
     def add(self, episode: Episode) -> None:
         """On disk when this returns."""
         if self._is_one_file:
-            append_episodes(self._path, [episode], self._spaces)
+            file, size = self._path, self._path.stat().st_size if self._path.exists() else 0
+            append_episodes(file, [episode], self._spaces)
         else:
             name = f"episode-{datetime.now():%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
-            write_episodes(self._path / name, [episode], self._spaces)
+            write_episodes(file := self._path / name, [episode], self._spaces)
+            size = 0
+        self._last = (file, size, file.stat().st_size, len(episode))
         self.episodes += 1
         self.steps += len(episode)
+
+    def take_back(self) -> None:
+        """The episode that was added last."""
+        file, size_before, size_after, steps = self._last
+        if file.stat().st_size != size_after:
+            raise OSError(0, "something else has written to its file")
+        if size_before:
+            os.truncate(file, size_before)
+        else:
+            file.unlink()
+        self.episodes -= 1
+        self.steps -= steps

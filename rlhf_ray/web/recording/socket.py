@@ -6,6 +6,7 @@ Out go frames: a line of JSON, then a JPEG. In come commands, and "seen" for eac
 import asyncio
 import json
 import queue
+import time
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -76,8 +77,10 @@ class GameSocket:
     ) -> None:
         with suppress(RuntimeError, WebSocketDisconnect):
             while True:
-                await window.acquire()
                 await changed.wait()
+                self._game.stalled_since = time.monotonic() if window.locked() else None
+                await window.acquire()
+                self._game.stalled_since = None
                 changed.clear()
                 await socket.send_bytes(self._frame)
 

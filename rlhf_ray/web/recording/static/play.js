@@ -15,12 +15,9 @@ export function start(hello) {
   bindings = hello.bindings;
   isTurnBased = hello.waits;
   $("keys").append(...bindings.map(makeKey));
-  for (const id of ["start", "pause", "keep", "discard"]) $(id).onclick = () => send({ do: id });
+  for (const id of ["start", "pause", "keep", "discard", "undo"]) $(id).onclick = () => send({ do: id });
   $("speed").hidden = isTurnBased;
-  $("speed").onchange = () => {
-    send({ do: "speed", speed: Number($("speed").value) });
-    $("speed").blur(); // or the arrow keys would go on changing it
-  };
+  $("speed").onchange = () => send({ do: "speed", speed: Number($("speed").value) });
   document.addEventListener("keydown", onKeyDown);
   document.addEventListener("keyup", (event) => release(event.code));
   addEventListener("blur", pause);
@@ -69,7 +66,7 @@ function showStatus(latest) {
     countdown: "Get ready…",
     playing: isTurnBased ? "Recording: one key press is one step" : "Recording",
     paused: "Paused",
-    review: status.timed_out ? "Time is up. Keep this episode?" : "It's over. Keep this episode?",
+    review: `${status.timed_out ? "Time is up. " : status.is_whole ? "It's over. " : ""}Keep this episode?`,
   };
   Object.assign($("picture").dataset, { phase, action: status.action });
   setText("phase", [notice, titles[phase]].filter(Boolean).join(" "));
@@ -78,9 +75,11 @@ function showStatus(latest) {
   const minutes = status.minutes.toFixed(status.minutes < 1 ? 2 : 1);
   setText("recorded", `${plural(status.episodes, "episode")} · ${minutes} min recorded`);
   setText("start-text", phase === "paused" ? "Go on" : "Start");
-  $("start").hidden = phase !== "ready" && phase !== "paused";
-  $("pause").hidden = phase !== "playing" && phase !== "countdown";
-  $("keep").hidden = $("discard").hidden = phase !== "review" && phase !== "paused";
+  $("start").hidden = phase === "playing" || phase === "countdown";
+  $("pause").hidden = !$("start").hidden;
+  $("start").disabled = phase === "review";
+  $("keep").disabled = $("discard").disabled = phase !== "review" && phase !== "paused";
+  $("undo").disabled = phase !== "ready" || !status.can_undo;
   $("keep").classList.toggle("primary", phase === "review");
   $("keep-key").hidden = phase !== "review";
   if (hasNewSpeed) {
@@ -104,7 +103,7 @@ function makeKey({ keys, label }) {
 }
 
 function onKeyDown(event) {
-  if (isShortcut(event) || !status || event.target.matches("select")) return;
+  if (isShortcut(event) || !status || document.activeElement.matches("select")) return;
   const key = event.key === " " ? "space" : event.key.toLowerCase().replace("arrow", "");
   const button = {
     enter: !event.target.matches("button") && (status.phase === "review" ? "keep" : "start"),
