@@ -1,5 +1,6 @@
 from .api.evaluation import evaluate as evaluate
 from .api.runs import resume as resume
+from .api.runs import teach as teach
 from .api.runs import train as train
 from .cluster.start import ray_session as ray_session
 from .config.config import Config as Config

@@ -56,6 +56,10 @@ class Display(logging.Handler):
     def say(self, message: str) -> None:
         self._console.print(message)
 
+    def say_waiting(self, loop: Loop) -> None:
+        if not loop.config.open_ended:  # which rests after most answers
+            self.say("Waiting for rankings on the labelling page. Ctrl-C saves and stops.")
+
     def show(self, loop: Loop) -> None:
         now, steps, phase = time.monotonic(), loop.progress.env_steps, loop.phase
         then, steps_then, phase_then = self._last
@@ -73,6 +77,9 @@ class Display(logging.Handler):
     def _describe(self, loop: Loop) -> str:
         config, progress, figures = loop.config, loop.progress, loop.method.figures
         parts = [f"{progress.env_steps:,}/{config.steps:,} steps"]
+        if config.open_ended:
+            answered = loop.interventions.queries_answered
+            parts = [f"{answered:,} rankings", f"{progress.env_steps:,} steps"]
         if figures.learned_return is not None:
             parts.append(f"learned return {figures.learned_return:.1f}")
         if figures.held_out_accuracy is not None:
@@ -85,8 +92,8 @@ class Display(logging.Handler):
             parts.append(f"waiting for answers ({loop.interventions.open_count} open)")
         elif loop.phase == "finishing":
             parts.append("choosing and scoring the policy")
-        else:
-            parts.append(f"epsilon {config.epsilon(progress.online_steps):.2f}")
+        elif not config.open_ended:
+            parts.append(f"epsilon {loop.epsilon:.2f}")
             if steps := sum(steps for _, steps in self._recent):
                 speed = steps / sum(seconds for seconds, _ in self._recent)
                 left = timedelta(seconds=round(max(0, config.steps - progress.env_steps) / speed))

@@ -1,4 +1,4 @@
-"""Collect answers while training is stopped."""
+"""Serve a run's page while training is stopped: to collect answers, or to look at the run."""
 
 import time
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from itertools import count, islice
 
 import numpy as np
 
+from rlhf_ray.api.amendments import amend_while_stopped
 from rlhf_ray.cluster.start import ray_session
 from rlhf_ray.config.config import PageOptions
 from rlhf_ray.envs.build import Env
@@ -18,10 +19,11 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.errors import say
 from rlhf_ray.feedback.query import Query
 from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.storage.deliveries import keep_delivered
 from rlhf_ray.storage.mirror import mirrored
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.web.access.address import check_page
-from rlhf_ray.web.teacher import PageTeacher, open_page
+from rlhf_ray.web.teacher import PageTeacher, open_owner_s_view, open_page
 
 POLL_SECONDS = 0.5
 
@@ -33,16 +35,17 @@ def collect_answers(
     with run.lock(), closing(Store(run.feedback_path)) as store, ExitStack() as stack:
         stack.enter_context(mirrored(run))
         check_page(options)
+        keep_delivered(run)
         made: Iterator[tuple[Query, list[bytes]]] = iter(())
         if new_queries:
             from rlhf_ray.dqn.policy import load_policy
 
             policy, env = load_policy(run), stack.enter_context(checked_env(run.config, draws=True))
             policy.check_fits(env)
-            made = islice(_new_queries(run, env, policy.choose, store.keys()), new_queries)
+            made = islice(_new_queries(run, env, policy.choose, store), new_queries)
         planned = store.count_filmed() + new_queries
         needed, before = answers_per_query or run.config.answers_per_query, len(store.answers())
-        config = run.config.replace(answers_per_query=needed)
+        config = run.config.replace(answers_per_query=needed, open_ended=False)
         with suppress(KeyboardInterrupt), ray_session(), open_page(run, options, config) as people:
             first = list(islice(made, 1))  # filmed while the page starts
             people.publish("collecting", planned)
@@ -53,17 +56,26 @@ def collect_answers(
             # People can start on the first while the rest are being filmed.
             for query, videos in made:
                 people.ask(query, videos)
-            _report_until_stopped(people, before)
-        return len(store.answers()) - before
+            _report_until_stopped(run, store, people, before)
+        return max(0, len(store.answers()) - before)
 
 
-def _new_queries(
-    run: Run, env: Env, act: Act, taken: list[str]
-) -> Iterator[tuple[Query, list[bytes]]]:
+def show_run(run: Run, options: PageOptions) -> None:
+    """Serve the owner's view until Ctrl-C. It needs no Ray."""
+    with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run):
+        check_page(options)
+        keep_delivered(run)
+        with suppress(KeyboardInterrupt), open_owner_s_view(run, store, options):
+            while True:
+                amend_while_stopped(run, store)
+                time.sleep(POLL_SECONDS)
+
+
+def _new_queries(run: Run, env: Env, act: Act, store: Store) -> Iterator[tuple[Query, list[bytes]]]:
     """Queries played by the run's saved policy, each with its videos."""
     config, history = run.config.with_clip_steps(env.frames_per_second), run.history()
     step = int(history[-1]["env_steps"]) if history else 0
-    for number in (n for n in count(1) if f"extra-{n}" not in taken):
+    for number in (n for n in count(1) if not store.has_query(f"extra-{n}")):
         rng = config.rng("extra query", number)
         seeds = config.clip_seeds(rng, 1, same_start=config.shared_starts > 0)
         starts = zip(seeds, config.clip_epsilons(), strict=True)
@@ -86,11 +98,12 @@ def _play_clip(
     return play_and_film(env, act, seed, epsilon, steps)
 
 
-def _report_until_stopped(people: PageTeacher, answers_before: int) -> None:
+def _report_until_stopped(run: Run, store: Store, people: PageTeacher, answers_before: int) -> None:
     last_report = None
     while True:
+        amend_while_stopped(run, store)
         still_open, answers = len(people.open_queries()), len(people.answers()) - answers_before
-        report = f"Open queries: {still_open}. New answers: {answers}."
+        report = f"Open queries: {still_open}. New answers: {max(0, answers)}."
         if not still_open:
             report += " Nothing is left to rank: Ctrl-C stops, and --new-queries N makes more."
         if report != last_report:

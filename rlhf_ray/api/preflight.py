@@ -53,17 +53,27 @@ def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
 
 
 def check_resumed(
-    run: Run, changes: Mapping[str, Any], page: PageOptions, address: str | None
+    run: Run,
+    changes: Mapping[str, Any],
+    page: PageOptions,
+    address: str | None,
+    has_new_goal: bool = False,
 ) -> Start:
-    config = with_env_source(run.config.replace(**changes))
-    taken = run.summary["env_steps"] if run.summary_path.exists() else 0
+    config, taken = with_env_source(run.config.replace(**changes)), steps_taken(run)
     with closing(Store(run.feedback_path)) as store:
-        asked = sum(key.startswith("intervention-") for key in store.keys())
-    whole = "is the whole run's budget, and it has"
+        asked = sum(key.startswith("intervention-") for key in store.keys()) * (not has_new_goal)
+    if has_new_goal and (config.steps <= taken or not config.query_budget):
+        raise UserError(
+            f"A new goal needs queries, and --steps above the {taken:,} that the run has taken."
+        )
     if config.steps < min(taken, run.config.steps):
-        raise UserError(f"--steps {whole} taken {taken:,}: give more.")
+        raise UserError(
+            f"--steps is the whole run's budget, and it has taken {taken:,}: give more."
+        )
     if "max_queries" in changes and config.query_budget < asked:
-        raise UserError(f"--max-queries {whole} asked {asked:,}: give more.")
+        raise UserError(
+            f"--max-queries is the goal's budget, and it has asked {asked:,}: give more."
+        )
     with _checked(config, page, address) as env:
         if "max_queries" in changes:
             _check_budget(config, env, taken, asked)
@@ -71,6 +81,10 @@ def check_resumed(
             return Start(config, env.facts, load_demonstrations(config, env))
         _check_resumable(run, config, env)
         return Start(config, env.facts, ())
+
+
+def steps_taken(run: Run) -> int:
+    return run.summary["env_steps"] if run.summary_path.exists() else 0
 
 
 @contextmanager
@@ -91,20 +105,22 @@ def _checked(config: Config, page: PageOptions, address: str | None) -> Iterator
         yield env
 
 
-def _check_budget(config: Config, env: Env, steps_taken: int = 0, queries_asked: int = 0) -> None:
+def _check_budget(config: Config, env: Env, taken: int = 0, queries_asked: int = 0) -> None:
     """Say now if the queries won't all be asked. `env` must draw if people are asked."""
+    if config.open_ended:
+        return
     if config.max_queries and config.feedback == "none":
         say(f"No query will be asked, of {config.max_queries:,}: feedback is none.")
-    elif config.max_queries and not steps_taken and not config.schedule_in_budget():
+    elif config.max_queries and not taken and not config.schedule_in_budget():
         say(f"No intervention falls within {config.steps:,} steps, to ask the queries at.")
-    elif not steps_taken and config.steps and config.schedule() != config.schedule_in_budget():
+    elif not taken and config.steps and config.schedule() != config.schedule_in_budget():
         within, planned = len(config.schedule_in_budget()), len(config.schedule())
         say(f"Only {within} of the {planned} interventions fall within {config.steps:,} steps.")
     queries = config.query_budget - queries_asked - config.last_query_count()
     is_free = config.feedback == "reward-model" and not config.asks_people
     if not config.max_queries or queries <= 0 or is_free:
         return
-    steps_left, episodes = config.steps - steps_taken, queries * config.clips_per_query
+    steps_left, episodes = config.steps - taken, queries * config.clips_per_query
     room = max(0, steps_left) // episodes
     clip_steps = config.with_clip_steps(env.frames_per_second).clip_steps
     if config.feedback == "reward-model" and (clip_steps or math.inf) <= room:

@@ -3,7 +3,10 @@
 import logging
 import shutil
 import time
+from pathlib import Path
 
+from rlhf_ray.dqn.network import get_weights
+from rlhf_ray.dqn.policy import load_policy
 from rlhf_ray.errors import UserError
 from rlhf_ray.rllib.algorithm import RLHFDQN
 from rlhf_ray.storage.checkpoint import DamagedCheckpoint
@@ -69,3 +72,14 @@ class Retention:
         self._algorithm.loop.policy(snapshot).save(self._run.snapshot_path(snapshot.env_steps))
         for old in self._run.snapshots()[: -self._config.keep_snapshots]:
             old.unlink()
+
+    def snapshot(self, env_steps: int, path: Path) -> Snapshot | None:
+        """None if retention has removed it."""
+        if not path.exists():
+            return None
+        return Snapshot(env_steps, get_weights(load_policy(path).network))
+
+    def keep_untaught_policy(self) -> None:
+        loop, path = self._algorithm.loop, self._run.untaught_policy_path
+        if self._config.open_ended and loop.interventions.queries and not path.exists():
+            loop.policy().save(path)

@@ -19,7 +19,7 @@ app = typer.Typer(
 
 
 for command in (
-    *(runs.train, runs.resume, runs.evaluate, studies.tune),
+    *(runs.teach, runs.train, runs.resume, people.view, runs.evaluate, studies.tune),
     *(people.record, people.label, people.invite, studies.report, runs.export),
 ):
     app.command("eval" if command is runs.evaluate else None)(with_option_groups(command))

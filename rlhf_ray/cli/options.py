@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable
 from functools import partial, wraps
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from rlhf_ray.config.config import PageOptions
-from rlhf_ray.config.files import parse_assignments
+from rlhf_ray.config.config import Config, PageOptions
+from rlhf_ray.config.files import parse_assignments, read_settings
 from rlhf_ray.errors import Interrupted, say
 
 
@@ -20,9 +21,63 @@ def option(metavar: str, text: str, *names: str, panel: str | None = None) -> An
 
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its mirror's URI.")]
 StepBudget = Annotated[str | None, option("N", "The budget in env steps.")]
-MaxQueries = Annotated[int | None, option("N", "The budget in rankings.")]
+MaxQueries = Annotated[int | None, option("N", "The goal's budget in rankings.")]
+Instructions = Annotated[str | None, option("TEXT", "What labellers should prefer.")]
+TeacherName = Annotated[
+    str | None,
+    option(
+        "NAME",
+        "human (default), module:function, or simulations that take turns: "
+        "oracle, stochastic, mistake, skip, equal, myopic, random.",
+    ),
+]
+NewGoal = Annotated[
+    bool, option("", "Earlier answers stay stored, and stop teaching.", "--new-goal")
+]
 _ray, _page = partial(option, panel="Ray"), partial(option, panel="The page")
 PublicUrl = Annotated[str | None, _page("URL", "Your own HTTPS proxy to the page, for the links.")]
+
+
+def setting_options(
+    env: Annotated[
+        str | None, option("ID", "A Gymnasium id or module:factory. Default: LunarLander-v3.")
+    ] = None,
+    preset: Annotated[
+        str | None,
+        option("NAME", "preferences, budrys-online, budrys-pretrained or budrys-ranked."),
+    ] = None,
+    config: Annotated[Path | None, option("FILE", "Settings in YAML.")] = None,
+    assignments: Annotated[
+        list[str] | None, option("KEY=VALUE", "Any setting. May be repeated.", "--set")
+    ] = None,
+    demos: Annotated[
+        str | None, option("PATH", "RLlib JSON or Parquet, minari:ID, or scripted: novice, expert.")
+    ] = None,
+    feedback: Annotated[
+        str | None, option("KIND", "reward-model (default), bonus or none.")
+    ] = None,
+    teacher: TeacherName = None,
+    env_reward_weight: Annotated[
+        float | None, option("W", "How much the env's own reward counts. Default: 1.")
+    ] = None,
+    max_queries: MaxQueries = None,
+    steps: StepBudget = None,
+    seed: Annotated[int | None, option("N", "Seeds every random choice. Default: 0.")] = None,
+    instructions: Instructions = None,
+    labels_from: Annotated[Path | None, option("RUN", "Start from that run's answers.")] = None,
+    wait: Annotated[
+        bool | None,
+        typer.Option("--wait/--no-wait", help="Wait for answers (default).", show_default=False),
+    ] = None,
+    out: Annotated[
+        Path | None, option("RUN", "The run folder. Default: a new one in runs/.")
+    ] = None,
+) -> dict[str, Any]:
+    """Options win over --set, and --set over --config."""
+    options = dict(locals())
+    values = (read_settings(config) if config else {}) | parse_assignments(assignments or [])
+    names = (*Config.model_fields, "preset")
+    return values | given(**{name: value for name, value in options.items() if name in names})
 
 
 class RayOptions(NamedTuple):
@@ -37,6 +92,10 @@ class RayOptions(NamedTuple):
     def settings(self) -> dict[str, Any]:
         return given(num_env_runners=self.num_env_runners, num_learners=self.num_learners)
 
+    @property
+    def place(self) -> dict[str, Any]:
+        return {"address": self.address, "storage": self.storage}
+
 
 def page_options(
     host: Annotated[str | None, _page("IP", "Default: loopback. 0.0.0.0: your network.")] = None,
@@ -48,16 +107,16 @@ def page_options(
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer has no groups of options, so the parameters `ray` and `page` are spelled out for it."""
+    """Typer has no groups of options, so `values`, `ray` and `page` are spelled out for it."""
     own = dict(inspect.signature(command).parameters)
-    makers: dict[str, Any] = {"ray": RayOptions, "page": page_options}
+    makers: dict[str, Any] = {"values": setting_options, "ray": RayOptions, "page": page_options}
     groups = {n: inspect.signature(makers[n]).parameters for n in makers if own.pop(n, None)}
 
     @wraps(command)
-    def run(**values: Any) -> None:
-        made = {n: makers[n](**{k: values.pop(k) for k in group}) for n, group in groups.items()}
+    def run(**typed: Any) -> None:
+        made = {n: makers[n](**{k: typed.pop(k) for k in group}) for n, group in groups.items()}
         try:
-            command(**values, **made)
+            command(**typed, **made)
         except Interrupted as interruption:  # Typer exits with 130 on Ctrl-C, but says nothing
             say(str(interruption))
             raise

@@ -1,4 +1,4 @@
-"""The commands for working with people: label, invite and record."""
+"""The commands for working with people: label, view, invite and record."""
 
 import shlex
 import signal
@@ -39,23 +39,41 @@ def label(
     print(f"New answers: {answers}. To learn from them: rlhf-ray resume {shlex.quote(str(run))}")
 
 
+def view(run: LocalRun, *, page: PageOptions) -> None:
+    """Open the owner's view of a run that isn't training, until Ctrl-C."""
+    from rlhf_ray.api.labelling import show_run
+    from rlhf_ray.storage.run_folder import Run
+
+    _stop_cleanly_on_signals()
+    show_run(Run.open(run), page)
+
+
 def invite(
     run: LocalRun,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Their answers' author.")],
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="Their answers' author.", show_default=False),
+    ] = None,
+    shared: Annotated[bool, option("", "A link for anyone, in place of NAME.", "--shared")] = False,
+    owner: Annotated[bool, option("", "The owner's link, in place of NAME.", "--owner")] = False,
     revoke: Annotated[
         bool, typer.Option("--revoke", help="End this person's links. Their answers stay.")
     ] = False,
     public_url: PublicUrl = None,
 ) -> None:
-    """Print a personal link to the labelling page, or revoke one."""
+    """Print a new link to a run's page, or revoke one."""
     from rlhf_ray.storage.run_folder import Run
     from rlhf_ray.web.access import invitations
+    from rlhf_ray.web.access.tokens import OWNER, SHARED
 
+    if (name is not None) + shared + owner != 1:
+        raise UserError("Say whose link it is: give one of NAME, --shared and --owner.")
+    person = SHARED if shared else OWNER
     if revoke:
-        invitations.revoke(Run.open(run), name)
+        invitations.revoke(Run.open(run), name := person.name if name is None else name)
         say(f"The links of {name} no longer work.")
     else:
-        print(invitations.invite(Run.open(run), name, public_url))
+        print(invitations.invite(Run.open(run), person if name is None else name, public_url))
 
 
 def record(
@@ -82,10 +100,11 @@ def record(
     # A weight of 0 lets in envs that give no reward.
     config = Config(env=env, env_reward_weight=0).replace(**parse_assignments(settings or ()))
     _stop_cleanly_on_signals()
-    saved = record_demonstrations(config, out, page, speed, keys)
+    saved, has_reward = record_demonstrations(config, out, page, speed, keys)
     print(f"Episodes in {out}: {saved.episodes} ({saved.steps:,} steps).")
     if saved.episodes:
         command = ["rlhf-ray", "train", "--env", config.env, "--demos", str(out)]
+        command += [] if has_reward else ["--preset", "preferences"]
         command += [word for setting in settings or () for word in ("--set", setting)]
         print(f"To learn from them: {shlex.join(command)}")
 

@@ -1,96 +1,91 @@
 """Commands about one run."""
 
 import json
+import shlex
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rlhf_ray.cli.options import (
+    Instructions,
     MaxQueries,
+    NewGoal,
     RayOptions,
     RunFolder,
     StepBudget,
+    TeacherName,
     given,
     option,
 )
 from rlhf_ray.config.config import Config, PageOptions
-from rlhf_ray.config.files import parse_assignments, read_settings
 from rlhf_ray.errors import UserError
 
 if TYPE_CHECKING:
     from rlhf_ray.storage.run_folder import Run
 
 
-def train(
-    env: Annotated[
-        str | None, option("ID", "A Gymnasium id or module:factory. Default: LunarLander-v3.")
-    ] = None,
-    preset: Annotated[
-        str | None,
-        option("NAME", "preferences, budrys-online, budrys-pretrained or budrys-ranked."),
-    ] = None,
-    config: Annotated[Path | None, option("FILE", "Settings in YAML.")] = None,
-    assignments: Annotated[
-        list[str] | None, option("KEY=VALUE", "Any setting. May be repeated.", "--set")
-    ] = None,
-    demos: Annotated[
-        str | None, option("PATH", "RLlib JSON or Parquet, minari:ID, or scripted: novice, expert.")
-    ] = None,
-    feedback: Annotated[
-        str | None, option("KIND", "reward-model (default), bonus or none.")
-    ] = None,
-    teacher: Annotated[
-        str | None,
-        option(
-            "NAME",
-            "human (default), module:function, or simulations that take turns: "
-            "oracle, stochastic, mistake, skip, equal, myopic, random.",
-        ),
-    ] = None,
-    env_reward_weight: Annotated[
-        float | None, option("W", "How much the env's own reward counts. Default: 1.")
-    ] = None,
-    max_queries: MaxQueries = None,
-    steps: StepBudget = None,
-    seed: Annotated[int | None, option("N", "Seeds every random choice. Default: 0.")] = None,
-    instructions: Annotated[str | None, option("TEXT", "What labellers should prefer.")] = None,
-    labels_from: Annotated[Path | None, option("RUN", "Start from that run's answers.")] = None,
-    wait: Annotated[
-        bool | None,
-        typer.Option("--wait/--no-wait", help="Wait for answers (default).", show_default=False),
-    ] = None,
-    out: Annotated[
-        Path | None, option("RUN", "The run folder. Default: a new one in runs/.")
-    ] = None,
-    *,
-    ray: RayOptions,
-    page: PageOptions,
-) -> None:
-    """Train an agent. Options win over --set, --set over --config, and that over --preset."""
-    options = dict(locals())
+_amend = partial(option, panel="The owner's changes")
 
-    values = (read_settings(config) if config else {}) | parse_assignments(assignments or [])
-    values |= given(**{k: v for k, v in options.items() if k in (*Config.model_fields, "preset")})
+
+def train(*, values: dict[str, Any], ray: RayOptions, page: PageOptions) -> None:
+    """Train an agent. Options win over --set, --set over --config, and that over --preset."""
     settings = Config(**values | ray.settings)
     from rlhf_ray.api import runs
 
-    _print_result(runs.train(settings, page=page, address=ray.address, storage=ray.storage))
+    _print_result(runs.train(settings, page=page, **ray.place))
+
+
+def teach(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="To go on with.", show_default=False)
+    ] = None,
+    new_goal: NewGoal = False,
+    *,
+    values: dict[str, Any],
+    ray: RayOptions,
+    page: PageOptions,
+) -> None:
+    """Rank clips and watch the agent improve, until you are content. It needs no budget."""
+    from rlhf_ray.api import runs
+
+    values |= ray.settings
+    if run is None and new_goal:
+        raise UserError("--new-goal is for a run that goes on: give its folder.")
+    if run is not None and "preset" in values:
+        raise UserError("A preset is for a new run: drop it, and change settings with --set.")
+    if run is None:
+        _print_result(runs.teach(Config(**values), page=page, **ray.place))
+    else:
+        _print_result(runs.teach(run, page=page, new_goal=new_goal, **ray.place, **values))
 
 
 def resume(
     run: RunFolder,
     steps: StepBudget = None,
     max_queries: MaxQueries = None,
+    teacher: TeacherName = None,
+    instructions: Instructions = None,
+    new_goal: NewGoal = False,
+    leave_out: Annotated[
+        list[str] | None, _amend("NAME[@QUERY]", "Don't learn from a labeller, or one answer.")
+    ] = None,
+    put_back: Annotated[list[str] | None, _amend("NAME[@QUERY]", "Undo --leave-out.")] = None,
+    erase: Annotated[
+        list[str] | None, _amend("NAME", "Erase a labeller's name and answers for good.")
+    ] = None,
+    finish: Annotated[bool, _amend("", "Deliver the best policy so far.", "--finish")] = False,
+    go_back: Annotated[int | None, _amend("N", "Deliver the Nth delivered policy again.")] = None,
     *,
     ray: RayOptions,
     page: PageOptions,
 ) -> None:
     """Go on from a run's last checkpoint, with any answers given since."""
+    options = {name: value for name, value in locals().items() if name not in ("run", "ray")}
     from rlhf_ray.api import runs
 
-    changes = given(steps=steps, max_queries=max_queries) | ray.settings
-    _print_result(runs.resume(run, page=page, address=ray.address, storage=ray.storage, **changes))
+    _print_result(runs.resume(run, **given(**options), **ray.place, **ray.settings))
 
 
 def evaluate(
@@ -137,8 +132,12 @@ def _print_result(run: "Run") -> None:
     print(f"Policy: {run.policy_path}")
     if run.video_path.exists():
         print(f"Video:  {run.video_path}")
-    if (report := run.path / "report.html").exists():
-        print(f"Report: {report}")
+    if run.report_path.exists():
+        print(f"Report: {run.report_path}")
+    if run.config.asks_people:
+        print(f"To open the owner's view again: rlhf-ray view {shlex.quote(str(run.path))}")
+    if run.config.open_ended:
+        print(f"To teach it more: rlhf-ray teach {shlex.quote(str(run.path))}")
 
 
 def export(

@@ -37,6 +37,13 @@ _IN_CHECKPOINTS = (
     "optimizer",
     *NetworkSettings.model_fields,
 )
+WITH_NO_SCHEDULE = {
+    name: ScheduleSettings.model_fields[name].default
+    for name in (
+        *("intervention_steps", "first_intervention", "interventions", "intervention_gap"),
+        *("intervention_gap_growth", "wait", "wait_timeout"),
+    )
+}
 _SUGGESTED = frozenset({"steps", "eval_interval"})  # by the preset `preferences`
 
 
@@ -78,6 +85,17 @@ class Config(
             self._suggested = _SUGGESTED - values.keys()
         if self.bonus is not None and self.feedback == "reward-model":
             raise UserError("bonus has no effect on a reward model: add --feedback bonus.")
+        if self.open_ended:
+            self._check_open_ended()
+
+    def _check_open_ended(self) -> None:
+        if self.feedback != "reward-model":
+            raise UserError(f"Teaching takes a reward model: use `train` for {self.feedback}.")
+        if self.max_queries is None and self.teacher != "human":
+            raise UserError("A simulated teacher is never content: give it --max-queries.")
+        for name, value in WITH_NO_SCHEDULE.items():
+            if getattr(self, name) != value:
+                raise UserError(f"Teaching has no schedule: drop {name}, or use `train`.")
 
     @property
     def given(self) -> dict[str, Any]:
@@ -90,6 +108,8 @@ class Config(
             raise UserError(
                 f"The setting scale can't be {scale!r}: give a number above 0, such as 0.05."
             )
+        if self.open_ended:
+            raise UserError("Teaching has no schedule: drop scale, or use `train`.")
         fixed = self.with_fixed_schedule()
         scaled: dict[str, Any] = {
             name: math.ceil(round(getattr(fixed, name) * scale, 6)) for name in _SCALED

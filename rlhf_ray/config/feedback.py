@@ -13,6 +13,7 @@ from rlhf_ray.config.task import DemoSettings
 if TYPE_CHECKING:
     import numpy as np
 
+MAX_QUERIES, MAX_INSTRUCTIONS = 100_000, 10_000
 Epsilons = Annotated[tuple[Fraction, ...], Field(min_length=1)]
 
 
@@ -27,8 +28,8 @@ class FeedbackSettings(DemoSettings):
     """A simulated teacher answers each query this many rounds late on average, so out of order."""
     labels_from: Path | None = None
     """An earlier run whose answers this one starts from. They don't count towards the budget."""
-    max_queries: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """The query budget. Unset: 20; 50 with no env reward; for a bonus, one an intervention."""
+    max_queries: Annotated[int, Field(ge=0, le=MAX_QUERIES)] | None = None
+    """A goal's queries. Unset: 20; 50 with no env reward; for a bonus, one an intervention."""
     clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
     """How many clips a query shows."""
     query_epsilons: Epsilons = (0.05, 0.1, 0.2, 0.3, 0.5)
@@ -69,6 +70,10 @@ class ScheduleSettings(FeedbackSettings):
     """Go on after waiting this many seconds. Late answers still count."""
     max_steps_ahead: NonNegativeInt = 5_000
     """When not waiting, how many online steps training may run past an unanswered query."""
+    open_ended: bool = False
+    """As in `teach`: there is no schedule, and queries are made as answers come."""
+    steps_per_answer: PositiveInt = 10_000
+    """When open-ended, how many online steps training runs past the last answer."""
 
     @property
     def asks_people(self) -> bool:
@@ -82,10 +87,16 @@ class ScheduleSettings(FeedbackSettings):
             return self.max_queries
         if self.feedback == "bonus":
             return len(self.schedule_in_budget())
-        return 20 if self.uses_env_reward else 50
+        return MAX_QUERIES if self.open_ended else 20 if self.uses_env_reward else 50
+
+    @property
+    def expected_queries(self) -> int:
+        return 20 if self.open_ended and self.max_queries is None else self.query_budget
 
     def with_fixed_schedule(self) -> Self:
         """With the unset schedule settings filled in, so that a larger budget doesn't move them."""
+        if self.open_ended:
+            return self
         learns_reward, gap = self.feedback == "reward-model", 1_024
         if self.max_queries and self.steps <= 3 * gap:  # or some would never be asked
             gap = max(1, self.steps // 4)
@@ -117,7 +128,7 @@ class ScheduleSettings(FeedbackSettings):
 
     def schedule(self) -> list[int]:
         """The online step of each intervention."""
-        if self.feedback == "none":
+        if self.feedback == "none" or self.open_ended:
             return []
         if self.intervention_steps is not None:
             return sorted(self.intervention_steps)
@@ -140,7 +151,7 @@ class ScheduleSettings(FeedbackSettings):
 
     def last_query_count(self) -> int:
         """How many queries are kept back to test the policy, where no env reward can."""
-        if self.feedback != "reward-model" or self.uses_env_reward:
+        if self.feedback != "reward-model" or self.uses_env_reward or self.open_ended:
             return 0
         # Enough that random answers side with it every time only once in a hundred runs.
         orders = math.comb(self.clips_per_query, self.clips_per_query // 2)
@@ -190,7 +201,7 @@ class RewardModelSettings(ScheduleSettings):
 class PeopleSettings(Settings):
     """People."""
 
-    instructions: Annotated[str, Field(max_length=10_000)] = ""
+    instructions: Annotated[str, Field(max_length=MAX_INSTRUCTIONS)] = ""
     """What labellers should prefer, shown on the page."""
     answers_per_query: PositiveInt | Literal["everyone"] = 1
     """How many people answer each query. `everyone`: all who are invited."""

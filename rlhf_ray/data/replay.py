@@ -51,8 +51,9 @@ class Replay:
         self._add_offline([segment for segments in clips.values() for segment in segments])
 
     def set_bonuses(self, bonuses: Mapping[str, np.ndarray]) -> None:
-        """Set each clip's bonus on its last step. Doing it twice changes nothing."""
+        """Set each clip's bonus on its last step. Those of other queries' clips go."""
         table = self.offline
+        table.feedback_rewards.zero_()
         for key, values in bonuses.items():
             rows = table.step_rows(torch.tensor(self._last_steps[key], device=table.device))
             table.feedback_rewards[rows] = torch.tensor(values, device=table.device).float()

@@ -1,6 +1,7 @@
 """The SQLite file behind a run's feedback: its format, and safe access to it."""
 
 import json
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -54,7 +55,7 @@ CREATE TABLE answers (
 CREATE INDEX answers_by_labeller ON answers (labeller);
 CREATE TABLE tokens (
     sha256 TEXT PRIMARY KEY,
-    role TEXT NOT NULL,  -- owner, shared, guest or invited
+    role TEXT NOT NULL,  -- owner, shared, guest, invited or erased
     name TEXT NOT NULL,
     revoked INTEGER NOT NULL DEFAULT 0
 );
@@ -67,18 +68,25 @@ CREATE TABLE page (  -- what the page remembers between runs of it, such as its 
     value TEXT NOT NULL  -- JSON
 );
 """
-# Made by the first replacement, so a file without it is whole.
-REPLACED_ANSWERS_SCHEMA = """
-CREATE TABLE IF NOT EXISTS replaced_answers (  -- rows of `answers` that a later answer replaced
-    id INTEGER NOT NULL,
-    query TEXT NOT NULL REFERENCES queries (key),
-    labeller TEXT NOT NULL,
-    ranks TEXT,
-    seconds REAL,
-    display_order TEXT,
-    answered_at TEXT NOT NULL,
-    replaced_at TEXT NOT NULL
-)"""
+# A file without these is whole: they are added, empty, as it is opened.
+_LATER_TABLES = {
+    # Rows of `answers` that a later answer replaced.
+    "replaced_answers": """
+        id INTEGER NOT NULL,
+        query TEXT NOT NULL,
+        labeller TEXT NOT NULL,
+        ranks TEXT,
+        seconds REAL,
+        display_order TEXT,
+        answered_at TEXT NOT NULL,
+        replaced_at TEXT NOT NULL""",
+    # Answers that don't teach. An empty query stands for all of that labeller's.
+    "left_out": "labeller TEXT NOT NULL, query TEXT NOT NULL, PRIMARY KEY (labeller, query)",
+    # Each goal after the first: the id of the last query before it, and its first env step.
+    "goals": "after_query INTEGER NOT NULL, step INTEGER NOT NULL",
+    # All that is left of an erased answer, so that a mirror can tell it from a lost one.
+    "erased_answers": "query TEXT NOT NULL, answered_at TEXT NOT NULL",
+}
 NOW = "strftime('%Y-%m-%dT%H:%M:%fZ')"
 _DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")
 
@@ -104,9 +112,11 @@ class Database:
             )
             self.run("PRAGMA foreign_keys = ON")
             self.run("PRAGMA synchronous = EXTRA")
+            self.run("PRAGMA secure_delete = ON")
             if self._version() == 0 and not read_only:
                 self._create()
             check_version(self._version(), FORMAT_VERSION, path or Path(address))
+            self._add_later_tables(read_only or bool(path and not os.access(path.parent, os.W_OK)))
         except sqlite3.DatabaseError as error:
             raise UserError(
                 f"Can't open the answers in {path}: {error}. "
@@ -126,9 +136,6 @@ class Database:
         )
         with self._in_use():
             return self.connection.execute(sql, tuple(row.values())).rowcount == 1
-
-    def has_table(self, name: str) -> bool:
-        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def recall(self, name: str) -> Any:
         """What the page last remembered under `name`, or None."""
@@ -153,6 +160,11 @@ class Database:
     def overwrite(self, other: "Database") -> None:
         with self._in_use():
             self.connection.backup(other.connection)
+        other._add_later_tables()  # noqa: SLF001
+
+    def revision(self) -> int:
+        """It changes whenever another connection has written."""
+        return self.run("PRAGMA data_version")[0][0]
 
     def close(self) -> None:
         with self._lock:
@@ -179,4 +191,11 @@ class Database:
             if self._version() == 0:  # another process may have got here first
                 for statement in _SCHEMA.split(";\n"):
                     self.run(statement)
+                self._add_later_tables()
                 self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _add_later_tables(self, for_now: bool = False) -> None:
+        present = {name for (name,) in self.run("SELECT name FROM sqlite_master")}
+        for name in (name for name in _LATER_TABLES if name not in present):
+            kind = "TEMP TABLE" if for_now else "TABLE"
+            self.run(f"CREATE {kind} IF NOT EXISTS {name} ({_LATER_TABLES[name]})")

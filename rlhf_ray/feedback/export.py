@@ -10,15 +10,17 @@ from typing import Any
 
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import Database
+from rlhf_ray.feedback.store import IS_LEFT_OUT
 from rlhf_ray.storage.run_folder import Run, write_output
 
 _ANSWER_COLUMNS = ("query", "step", "labeller", "answered_at", "seconds")
 _CLIP_COLUMNS = ("clip", "shown_as", "rank", "epsilon", "env_return", "steps")
+_GOAL = "1 + (SELECT count(*) FROM goals WHERE after_query < queries.id)"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def export_labels(run: Run, file: Path) -> int:
-    """Write every answer to `file`, in the format that its ending names. Returns how many."""
+    """Write the current answers, in the format that the ending names. Returns how many."""
     render = {".jsonl": _json_lines, ".json": _json_lines, ".csv": _csv}.get(file.suffix.lower())
     if render is None:
         raise UserError(f"Can't tell the format from {file}: end it in .jsonl or .csv.")
@@ -32,8 +34,8 @@ def export_labels(run: Run, file: Path) -> int:
 def _records(run: Run) -> list[dict[str, Any]]:
     with closing(Database(run.feedback_path)) as database:
         answers = database.run(
-            f"SELECT ranks, display_order, {', '.join(_ANSWER_COLUMNS)} "
-            "FROM answers JOIN queries ON key = query ORDER BY answers.id"
+            f"SELECT ranks, display_order, {_GOAL}, {', '.join(_ANSWER_COLUMNS)} FROM answers "
+            f"JOIN queries ON key = query WHERE NOT {IS_LEFT_OUT} ORDER BY answers.id"
         )
         clips = defaultdict(list)
         sql = "SELECT query, epsilon, env_return, steps FROM clips ORDER BY position"
@@ -41,13 +43,13 @@ def _records(run: Run) -> list[dict[str, Any]]:
             clips[key].append(facts)
 
     records = []
-    for ranks, order, *facts in answers:
+    for ranks, order, goal, *facts in answers:
         record = dict(zip(_ANSWER_COLUMNS, facts, strict=True))
         record["ranks"] = ranks and json.loads(ranks)
         record["display_order"] = order and json.loads(order)
         by_fact = zip(*clips[record["query"]], strict=True)
         record |= zip(("epsilons", "env_returns", "steps"), by_fact, strict=True)
-        records.append(record)
+        records.append(record | {"goal": goal})
     return records
 
 
@@ -59,14 +61,15 @@ def _csv(records: list[dict[str, Any]]) -> str:
     """A row for each clip of each answer."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_ANSWER_COLUMNS + _CLIP_COLUMNS)
+    writer.writerow([*_ANSWER_COLUMNS, *_CLIP_COLUMNS, "goal"])
     for record in records:
         answer = [inert(record[column]) for column in _ANSWER_COLUMNS]
         ranks, order = record["ranks"], record["display_order"]
         facts = zip(record["epsilons"], record["env_returns"], record["steps"], strict=True)
         for clip, clip_facts in enumerate(facts):
             shown_as = order and order.index(clip) + 1
-            writer.writerow([*answer, clip, shown_as, ranks and ranks[clip], *clip_facts])
+            rank = ranks and ranks[clip]
+            writer.writerow([*answer, clip, shown_as, rank, *clip_facts, record["goal"]])
     return text.getvalue()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,8 +34,15 @@ class Answer:
     revision: int = field(default=0, compare=False)  # how many earlier answers it has replaced
 
 
+class Edition(NamedTuple):
+    """What was learned from another edition's answers may no longer hold."""
+
+    goal: int = 1
+    amendments: int = 0  # how often answers were left out, put back or erased
+
+
 class Teacher(Protocol):
-    """Whoever answers: people, or a simulation. It remembers every query and answer of a run."""
+    """Whoever answers: people, or a simulation. It gives the current goal's queries and answers."""
 
     watches_videos: bool
 
@@ -50,6 +57,9 @@ class Teacher(Protocol):
 
     def open_queries(self) -> list[str]:
         """The keys of the queries that still lack answers."""
+
+    def edition(self) -> Edition:
+        return Edition()
 
     def note_return(self, recent_return: float) -> None:
         """How training is going, for a teacher whose standards follow it."""

@@ -15,7 +15,7 @@ from rlhf_ray.envs.memory import without_memory
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
-from rlhf_ray.feedback.query import Answer, Query, Teacher, places
+from rlhf_ray.feedback.query import Answer, Edition, Query, Teacher, places
 from rlhf_ray.feedback.store import Store
 
 MISTAKE_CHANCE = 0.1
@@ -169,6 +169,9 @@ class SimulatedTeacher(Teacher):
 
     def answers(self) -> list[Answer]:
         return self._store.answers()
+
+    def edition(self) -> Edition:
+        return self._store.edition()
 
     def open_queries(self) -> list[str]:
         """Each look is the teacher's chance to answer."""

@@ -10,11 +10,16 @@ import numpy as np
 import safetensors.numpy
 
 from rlhf_ray.episode import Episode
-from rlhf_ray.feedback.database import NOW, REPLACED_ANSWERS_SCHEMA, Database
-from rlhf_ray.feedback.query import Answer, Query
+from rlhf_ray.feedback.database import NOW, Database
+from rlhf_ray.feedback.query import Answer, Edition, Query
 
 AnswersPerQuery = int | Literal["everyone"]
 
+# Conditions on a row of `queries`, and of `answers`.
+OF_THIS_GOAL = "queries.id > (SELECT coalesce(max(after_query), 0) FROM goals)"
+IS_LEFT_OUT = """EXISTS (SELECT 1 FROM left_out
+    WHERE left_out.labeller = answers.labeller AND left_out.query IN ('', answers.query))"""
+_TEACHING = f"answers JOIN queries ON key = query WHERE {OF_THIS_GOAL} AND NOT {IS_LEFT_OUT}"
 _FOR_PEOPLE = "NOT copied AND EXISTS (SELECT 1 FROM videos WHERE query = key)"
 _SAME_PERSON = "query = :query AND labeller = :labeller"
 _REVISION = """(SELECT count(*) FROM replaced_answers AS earlier
@@ -22,6 +27,7 @@ _REVISION = """(SELECT count(*) FROM replaced_answers AS earlier
 _TOO_FEW_ANSWERS = "(SELECT count(*) FROM answers WHERE query = key) < ?"
 _AN_INVITED_LABELLER_IS_MISSING = """EXISTS (
     SELECT 1 FROM tokens WHERE role = 'invited' AND NOT revoked
+    AND name NOT IN (SELECT labeller FROM left_out WHERE query = '')
     AND NOT EXISTS (SELECT 1 FROM answers WHERE query = key AND labeller = name))"""
 
 
@@ -47,14 +53,31 @@ class Store:
                 self.database.insert("videos", query=query.key, position=position, mp4=mp4)
 
     def keys(self) -> list[str]:
-        """Every query's key, oldest first."""
-        return [key for (key,) in self.database.run("SELECT key FROM queries ORDER BY id")]
+        """Those of the current goal's queries, oldest first."""
+        sql = f"SELECT key FROM queries WHERE {OF_THIS_GOAL} ORDER BY id"
+        return [key for (key,) in self.database.run(sql)]
+
+    def has_query(self, key: str) -> bool:
+        """Of any goal."""
+        return bool(self.database.run("SELECT 1 FROM queries WHERE key = ?", (key,)))
 
     def queries(self, known: Collection[str] = ()) -> list[Query]:
-        """The queries whose keys aren't in `known`, oldest first."""
+        """The current goal's queries whose keys aren't in `known`, oldest first."""
         skipped = set(known)
-        rows = self.database.run("SELECT key, step FROM queries ORDER BY id")
+        rows = self.database.run(f"SELECT key, step FROM queries WHERE {OF_THIS_GOAL} ORDER BY id")
         return [Query(key, step, self._clips(key)) for key, step in rows if key not in skipped]
+
+    def edition(self) -> Edition:
+        [(later_goals,)] = self.database.run("SELECT count(*) FROM goals")
+        return Edition(1 + later_goals, self.database.recall("amendments") or 0)
+
+    def begin_goal(self, step: int) -> None:
+        """The queries so far stay stored, but aren't asked, and their answers don't teach."""
+        self.database.run("INSERT INTO goals SELECT coalesce(max(id), 0), ? FROM queries", (step,))
+
+    def goal_began_at(self) -> int:
+        """The env step."""
+        return self.database.run("SELECT coalesce(max(step), 0) FROM goals")[0][0]
 
     def video(self, key: str, position: int) -> bytes | None:
         sql = "SELECT mp4 FROM videos WHERE query = ? AND position = ?"
@@ -75,7 +98,6 @@ class Store:
                 return True
             if self._is_repeat(row):
                 return False
-            self.database.run(REPLACED_ANSWERS_SCHEMA)
             self.database.run(
                 f"INSERT INTO replaced_answers SELECT *, {NOW} FROM answers WHERE {_SAME_PERSON}",
                 row,
@@ -87,7 +109,7 @@ class Store:
         """Of the current ranking, or of a replaced answer that its page is still trying to send."""
         alike = f"{_SAME_PERSON} AND ranks IS :ranks"
         sql = f"SELECT 1 FROM answers WHERE {alike}"
-        if row["seconds"] is not None and self.database.has_table("replaced_answers"):
+        if row["seconds"] is not None:
             sql += f" UNION SELECT 1 FROM replaced_answers WHERE {alike} AND seconds = :seconds"
         return bool(self.database.run(sql, row))
 
@@ -96,11 +118,10 @@ class Store:
         return bool(self.database.run(sql, {"query": key, "labeller": labeller}))
 
     def answers(self) -> list[Answer]:
-        """Each labeller's current answers, oldest first."""
-        revision = _REVISION if self.database.has_table("replaced_answers") else "0"
+        """Those that teach, oldest first: current, about this goal, and not left out."""
         rows = self.database.run(
-            f"SELECT query, labeller, ranks, seconds, display_order, {revision} "
-            "FROM answers ORDER BY id"
+            f"SELECT query, labeller, ranks, seconds, display_order, {_REVISION} "
+            f"FROM {_TEACHING} ORDER BY answers.id"
         )
         return [
             Answer(query, labeller, _tuple(ranks), seconds, _tuple(order), revision)
@@ -119,20 +140,21 @@ class Store:
         if answers_per_query == "everyone":
             lacking, needed = f"{lacking} OR {_AN_INVITED_LABELLER_IS_MISSING}", 1
         askable = _FOR_PEOPLE if filmed else "NOT copied"
-        sql = f"SELECT key FROM queries WHERE {askable} AND ({lacking}) ORDER BY id"
-        return [key for (key,) in self.database.run(sql, (needed,))]
+        sql = f"SELECT key FROM queries WHERE {OF_THIS_GOAL} AND {askable} AND ({lacking})"
+        return [key for (key,) in self.database.run(f"{sql} ORDER BY id", (needed,))]
 
     def count_filmed(self) -> int:
-        """How many queries this run has made for people."""
-        return self.database.run(f"SELECT count(*) FROM queries WHERE {_FOR_PEOPLE}")[0][0]
+        """How many queries this run has made for people, about the current goal."""
+        sql = f"SELECT count(*) FROM queries WHERE {OF_THIS_GOAL} AND {_FOR_PEOPLE}"
+        return self.database.run(sql)[0][0]
 
     def copy_from(self, other_path: Path, key_prefix: str) -> None:
-        """Take over another run's answered queries. They are never asked again here."""
+        """Take over the answers that teach in another run. Their queries aren't asked again."""
         with closing(Database(other_path, read_only=True)) as other, self.database.transaction():
             # Read first, so that a run still being labelled can't leave an answer without a query.
             answers = other.run(
                 "SELECT query, labeller, ranks, seconds, display_order, answered_at "
-                "FROM answers ORDER BY id"
+                f"FROM {_TEACHING} ORDER BY answers.id"
             )
             answered = {key for key, *_ in answers}
             queries = other.run("SELECT key, step, created_at FROM queries ORDER BY id")

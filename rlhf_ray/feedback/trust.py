@@ -8,7 +8,7 @@ from scipy.special import expit
 from rlhf_ray.feedback.verdict import PairCount
 
 _PRIOR_LOG_ODDS = 1.0
-_GROUPS = 3
+GROUPS = 3
 
 
 @dataclass
@@ -25,15 +25,15 @@ class Trust:
     def next_group(self, labellers: Iterable[str]) -> set[str]:
         """One at each fit, so that a fit costs the same for any size of team."""
         team = sorted(set(labellers))
-        if len(team) < _GROUPS:  # of two who disagree, either may be the careless one
+        if len(team) < GROUPS:  # of two who disagree, either may be the careless one
             return set()
         self.turns_taken += 1
-        return set(team[self.turns_taken % _GROUPS :: _GROUPS])
+        return set(team[self.turns_taken % GROUPS :: GROUPS])
 
     def note(self, labeller: str, counts: Iterable[PairCount]) -> None:
         """How that group's model did on someone else's answers."""
         by_group = self.predicted.setdefault(labeller, {})
-        by_group[str(self.turns_taken % _GROUPS)] = list(PairCount.total(counts))
+        by_group[str(self.turns_taken % GROUPS)] = list(PairCount.total(counts))
 
     def by_labeller(self) -> dict[str, float]:
         """From 0 to 1, where the most trusted has 1: a poor model must not silence everyone."""

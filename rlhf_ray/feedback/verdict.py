@@ -73,6 +73,20 @@ def judge(held_out: PairCount, blind: PairCount, is_final: bool) -> Verdict:
     return Verdict(False if could_tell or predicts is False else None, predicts, blind.share)
 
 
+def outlook(answers: int, accuracy: float | None, predicts: bool | None) -> str:
+    """How it is going, for someone who is teaching."""
+    if not answers:
+        return "It has no idea yet what you want. Rank some clips to show it."
+    if accuracy is None:
+        return "It is starting to learn from your rankings."
+    share = f"it guesses {accuracy:.0%} of your choices ahead, where luck gives 50%."
+    if predicts:
+        return f"It has the idea: {share} Go on until you like what it does."
+    if predicts is None:
+        return f"It is still working out what you want: {share}"
+    return f"It finds no pattern yet: {share} Judge every set of clips by the same thing."
+
+
 def in_words(summary: Mapping[str, Any], run: str) -> list[str]:
     """From a summary.json. Nothing, for a run that learned no reward."""
     if "taught" not in summary or not summary["rankings_fitted"]:
@@ -92,6 +106,7 @@ def in_words(summary: Mapping[str, Any], run: str) -> list[str]:
         lines.append(f"The teacher's function gives it {summary['teacher_score']:.4g} on average.")
     steps, queries = 2 * summary["env_steps"], 2 * max(10, summary["queries_answered"])
     more = f"rlhf-ray resume {run} --steps {steps} --max-queries {queries}"
+    more = f"rlhf-ray teach {run}" if summary.get("open_ended") else more
     if summary["memory_would_help"]:
         lines.append(
             "The answers depend on what happened earlier in an episode. To use that: "

@@ -165,7 +165,8 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
     def training_step(self) -> None:
         with self._own_threads():
             self.loop.run()
-        self.rows, self.snapshots = self.loop.history.take()
+        if self._teacher is None:  # with no run folder to keep them
+            self.loop.history.take()
 
     def step(self) -> dict[str, Any]:
         results, loop = super().step(), self.loop

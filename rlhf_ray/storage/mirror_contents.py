@@ -23,13 +23,16 @@ _RECORDS = (
     ("queries", "queries", "key, created_at"),
     ("links", "tokens", "sha256"),
     ("revoked links", "tokens WHERE revoked", "sha256"),
+    ("erasures", "erased_answers", "query, answered_at"),
+    ("erasures", "tokens WHERE role = 'erased'", "sha256"),
+    ("goals", "goals", "rowid, after_query"),
 )
 
 Records = dict[str, set[tuple]]
 
 
 def read_records(path: Path) -> Records:
-    """What a feedback file holds that only ever grows."""
+    """What a feedback file holds that only ever grows, but for what is erased."""
     records: Records = {kind: set() for kind, _, _ in _RECORDS}
     if path.exists():
         with closing(sqlite3.connect(path, 60)) as database:
@@ -41,7 +44,8 @@ def read_records(path: Path) -> Records:
 
 
 def lacking_records(held: Records, own: Records) -> str | None:
-    return next((kind for kind in held if held[kind] - own[kind]), None)
+    kept = {each for each in held.get("answers", ()) if (each[0], each[3]) not in own["erasures"]}
+    return next((k for k, each in (held | {"answers": kept}).items() if each - own[k]), None)
 
 
 def checkpoint_of(name: str) -> str | None:

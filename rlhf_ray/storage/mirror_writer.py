@@ -93,7 +93,8 @@ class MirrorWriter:
             what = "another run" if owner else "other files"
             raise UserError(f"{self._uri} holds {what}: choose another --storage.")
         # Earlier versions noted this count, which is all that is known if they tore the file.
-        if index.get("answers", 0) > len(read_records(run.feedback_path)["answers"]):
+        own = read_records(run.feedback_path)
+        if index.get("answers", 0) > len(own["answers"] | own["erasures"]):
             raise self._refusal("answers")
         if lacking := held.lacking():
             raise self._refusal(lacking)

@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 SEARCH_RESULTS = "search.json"  # the file that makes a folder a search
 _OWN_ENTRIES = {
     *("run.json", "summary.json", "history.jsonl", "report.csv", SEARCH_RESULTS),
-    *("checkpoints", "trials"),
+    *("checkpoints", "trials", "delivered"),
 }
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _DISK_ERRORS = (*_FULL_DISK, errno.EROFS, errno.EACCES, errno.EIO)
@@ -158,6 +158,15 @@ class Run:
     @property
     def video_path(self) -> Path:
         return self.path / "policy.mp4"
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def untaught_policy_path(self) -> Path:
+        """The policy as `teach` found it, when the current goal was set."""
+        return self.path / "untaught.safetensors"
 
     def snapshot_path(self, env_steps: int) -> Path:
         return self.path / "snapshots" / f"{env_steps:010d}.safetensors"

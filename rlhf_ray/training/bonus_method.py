@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from rlhf_ray.config.feedback import FeedbackSettings
 from rlhf_ray.feedback.query import Answer, Query, mean_ranks
 from rlhf_ray.rewards.bonus import bonuses
@@ -37,10 +35,8 @@ class BonusMethod(FeedbackMethod):
         if new := {key: query.clips for key, query in queries.items() if key not in in_replay}:
             self._player.add_to_replay(new)
             self._counters.queries_in_replay += new
-        # A ranking that "can't tell" has replaced leaves no bonus behind.
-        given = {answer.query: np.zeros(len(queries[answer.query].clips)) for answer in answers}
-        for key, ranks in mean_ranks(answers).items():
-            given[key] = bonuses(queries[key], ranks, self._settings)
+        ranked = mean_ranks(answers).items()
+        given = {key: bonuses(queries[key], ranks, self._settings) for key, ranks in ranked}
         self._player.learners.all(Learner.set_bonuses, given)
 
     def save(self, writer: CheckpointWriter) -> None:

@@ -9,7 +9,7 @@ from rlhf_ray.envs.fitting import FEW_JOINTS
 # These count env steps, and were chosen for an action that is never held.
 _COUNTED_IN_STEPS = (
     *("steps", "n_step", "learning_starts", "steps_per_round", "epsilon_decay_steps"),
-    *("eval_interval", "offline_loss_fade_steps", "max_steps_ahead"),
+    *("eval_interval", "offline_loss_fade_steps", "max_steps_ahead", "steps_per_answer"),
 )
 _BODY_GAMMA = 0.97  # for each choice
 _BODY_STEPS = 500_000
@@ -35,6 +35,7 @@ def fitted_to(config: Config, env: EnvFacts) -> Config:
         fitted |= {
             "steps": _BODY_STEPS,
             "gamma": round(_BODY_GAMMA ** (1 / repeat), 6),
+            "steps_per_answer": _BODY_STEPS // 20,
             "tau": 0.6,
             "clip_seconds": _BODY_CLIP_SECONDS,
             "eval_interval": max(interval, usual.eval_interval),

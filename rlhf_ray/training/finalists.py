@@ -32,6 +32,9 @@ class Finalists:
     def forget_last(self) -> None:
         del self._snapshots[-1:]
 
+    def forget_all(self) -> None:
+        self._snapshots = []
+
     def choose(
         self, chosen_before: int | None = None, least_return: float | None = None
     ) -> Snapshot | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from rlhf_ray.config.feedback import ScheduleSettings
 from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.envs.memory import with_memory, without_memory
-from rlhf_ray.feedback.query import IMPORTED_PREFIX, Answer, Query, Teacher, count_given
+from rlhf_ray.feedback.query import IMPORTED_PREFIX, Answer, Edition, Query, Teacher, count_given
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.training.method import FeedbackMethod
 from rlhf_ray.training.progress import Progress
@@ -19,6 +19,7 @@ _POLL_SECONDS = 0.2
 _STEPS_MARGIN = 1.5  # episodes grow longer as the agent learns
 _SPARING = 3  # after this many answers that add nothing, one intervention in this many asks
 _WATCHABLE_SECONDS = 1.0
+EXPLORING_STEPS = 1_024  # before a goal's first query
 _ADDED_INTERVENTIONS = 6
 _ADDED_SPAN = 0.85  # of the steps that are left
 
@@ -35,10 +36,12 @@ class _Counters:
     answers_applied: int = 0
     has_untrained_answers: bool = False
     has_asked_last_queries: bool = False
+    goal: int = 1
+    amendments: int = 0
 
 
-def query_key(intervention: int, position: int) -> str:
-    return f"intervention-{intervention}-{position}"
+def query_key(intervention: int, position: int, goal: int) -> str:
+    return f"intervention-{intervention}-{position}" + f"-goal-{goal}" * (goal > 1)
 
 
 class Interventions:
@@ -106,6 +109,11 @@ class Interventions:
         return min((step + lead for _, step in unsettled), default=math.inf)
 
     @property
+    def is_over(self) -> bool:
+        """Whether training is to end, whatever steps are left."""
+        return False
+
+    @property
     def pause_at(self) -> float:
         """The online step at which rounds must stop."""
         return min(math.inf if self._is_sparing else self.next_step, self.answers_due_by)
@@ -118,8 +126,8 @@ class Interventions:
         )
 
     @property
-    def planned_queries(self) -> int:
-        """Asked so far, and still to come."""
+    def planned_queries(self) -> int | None:
+        """Asked so far, and still to come. None if there is no end."""
         extra = sum(not key.startswith((IMPORTED_PREFIX, "intervention-")) for key in self.queries)
         to_come = self.queries_left if self._upcoming else self.last_queries_left
         return extra + self._settings.query_budget - self.queries_left + to_come
@@ -176,24 +184,44 @@ class Interventions:
         reader.fill(self._counters)
 
     def catch_up(self, saved: ScheduleSettings) -> bool:
-        """With the answers and budgets given since a checkpoint. True if there are new answers."""
-        settings, applied = self._settings, self._counters.answers_applied
+        """With the answers and budgets given since a checkpoint. True if the answers changed."""
+        settings, before = self._settings, (self._counters.answers_applied, self.edition)
         self.sync()
         has_more_queries = settings.query_budget > saved.query_budget
         self._counters.has_asked_last_queries &= not has_more_queries
         if has_more_queries or (settings.steps > saved.steps and self._schedule):
             self._plan_for_a_raised_budget()
-        return self._counters.answers_applied > applied
+        return (self._counters.answers_applied, self.edition) != before
 
     def _plan_for_a_raised_budget(self) -> None:
         """Once the schedule is spent, what is left is spread over the steps that are left."""
         if not self._upcoming:
-            progress, counters = self._progress, self._counters
-            span = _ADDED_SPAN * max(0, self._settings.steps - progress.env_steps)
-            count = min(self._queries_to_spread, _ADDED_INTERVENTIONS if span else 1)
-            counters.added_steps = [
-                progress.online_steps + int(span * i / count) for i in range(count)
-            ]
+            self._spread(_ADDED_INTERVENTIONS)
+
+    def _spread(self, most: int, delay: int = 0) -> None:
+        span = _ADDED_SPAN * max(0, self._settings.steps - self._progress.env_steps)
+        count, delay = min(self._queries_to_spread, most if span else 1), min(delay, int(span / 4))
+        first = self._progress.online_steps + delay
+        self._counters.added_steps = [first + int((span - delay) * i / count) for i in range(count)]
+
+    @property
+    def edition(self) -> Edition:
+        return Edition(self._counters.goal, self._counters.amendments)
+
+    def _start_afresh(self, edition: Edition) -> None:
+        counters, is_new_goal = self._counters, edition.goal != self._counters.goal
+        counters.goal, counters.amendments = edition
+        counters.answers_applied, self._applied = 0, None
+        self._method.forget_answers()
+        if is_new_goal:
+            self.queries, self._opened, counters.unsettled = {}, Counter(), []
+            counters.interventions_made, counters.has_asked_last_queries = self._scheduled, False
+            self._progress.begin_goal()
+            self._method.begin_goal()
+            self._plan_for_a_new_goal()
+
+    def _plan_for_a_new_goal(self) -> None:
+        self._spread(max(1, self._scheduled), delay=EXPLORING_STEPS)
 
     def intervene(self) -> None:
         progress, counters, upcoming = self._progress, self._counters, self._upcoming
@@ -236,13 +264,17 @@ class Interventions:
     def _ask(self, index: int, count: int, is_last: bool = False) -> None:
         """Open an intervention's queries, less any that were opened before a crash."""
         self.sync()
-        keys = [key for j in range(count) if (key := query_key(index, j)) not in self.queries]
+        goal = self._counters.goal
+        keys = [key for j in range(count) if (key := query_key(index, j, goal)) not in self.queries]
         drafts = self._method.propose(index, len(keys), self.queries, is_last) if keys else []
         for key, draft in zip(keys, drafts, strict=False):
             clips = tuple(without_memory(clip, self._env.spaces) for clip in draft.clips)
             self._teacher.ask(Query(key, self._progress.env_steps, clips), draft.videos)
-        self._counters.unsettled.append([index, self._progress.online_steps])
+        self._await(index)
         self.sync()
+
+    def _await(self, intervention: int) -> None:
+        self._counters.unsettled.append([intervention, self._progress.online_steps])
 
     def poll(self) -> None:
         """Between rounds. People answer in seconds, so the page isn't asked every time."""
@@ -253,16 +285,22 @@ class Interventions:
     def wait(self) -> None:
         """Wait a moment for answers. After `wait_timeout`, stop waiting for those that are open."""
         self._waiting_since = self._waiting_since or time.monotonic()
-        if self._teacher.watches_videos:
-            time.sleep(_POLL_SECONDS)
         if time.monotonic() > self._waiting_since + (self._settings.wait_timeout or math.inf):
-            self._counters.unsettled.clear()
-            self._waiting_since = None
+            self.stop_waiting()
         self.sync()
+        if self._teacher.watches_videos and self.must_wait():
+            time.sleep(_POLL_SECONDS)
+
+    def stop_waiting(self) -> None:
+        """For the queries that are open. Late answers still count."""
+        self._counters.unsettled.clear()
+        self._waiting_since = None
 
     def sync(self) -> None:
         counters = self._counters
         # In this order, so that each closed query has its answers and each answer its query.
+        if (edition := self._teacher.edition()) != self.edition:
+            self._start_afresh(edition)
         open_keys = self._teacher.open_queries()
         self.answers = self._teacher.answers()
         for query in self._teacher.queries(list(self.queries)):
@@ -291,5 +329,8 @@ class Interventions:
         counters.has_untrained_answers |= given > counters.answers_applied
         counters.answers_applied = given
         if counters.has_untrained_answers and (has_settled or not counters.unsettled):
-            counters.has_untrained_answers = False
-            self._on_answers()
+            self._train_on_answers()
+
+    def _train_on_answers(self) -> None:
+        self._counters.has_untrained_answers = False
+        self._on_answers()

@@ -25,6 +25,7 @@ from rlhf_ray.training.interventions import Interventions
 from rlhf_ray.training.learner import Learner
 from rlhf_ray.training.learners import Learners
 from rlhf_ray.training.method import FeedbackMethod
+from rlhf_ray.training.open_ended import OpenEndedInterventions
 from rlhf_ray.training.progress import History, Progress, Snapshot
 from rlhf_ray.training.reward_model_method import RewardModelMethod
 from rlhf_ray.training.rollouts import Round, Runners
@@ -69,7 +70,7 @@ class Loop:
             if config.feedback == "reward-model"
             else BonusMethod(config, player)
         )
-        self.interventions = Interventions(
+        self.interventions = (OpenEndedInterventions if config.open_ended else Interventions)(
             config, env, teacher, self.method, self.progress, self._plan_updates_on_answers
         )
         self.checks = Checks(config, env.reward_threshold, runners, self.progress, self.history)
@@ -103,7 +104,13 @@ class Loop:
             return "waiting"
         if self.progress.online_steps >= self.interventions.next_step:
             return "intervening"
-        return "online" if self.progress.env_steps < self.config.steps else "finishing"
+        has_steps = self.progress.env_steps < self.config.steps
+        return "online" if has_steps and not self.interventions.is_over else "finishing"
+
+    @property
+    def epsilon(self) -> float:
+        """A new goal is explored for afresh."""
+        return self.config.epsilon(self.progress.goal_steps)
 
     def run(self) -> None:
         """Go on for a moment: to the end of the phase, or until there is something to report."""
@@ -172,9 +179,23 @@ class Loop:
             checks.withdraw()
         else:
             interventions.own_up_to_unasked_queries(checks.is_solved)
-            chosen = checks.choose(latest, self.method.conclude(checks.least_return))
-            checks.deliver(chosen, find_scorer(self.config.teacher, self.env.spaces))
-            self._round = None
+            self._deliver(checks.choose(latest, self.method.conclude(checks.least_return)))
+
+    def finish_now(self, chosen: Snapshot | None = None) -> None:
+        """Deliver that policy, or else the best so far, with no more queries or steps."""
+        self.interventions.stop_waiting()
+        self.interventions.sync()
+        self.checks.finish(latest := self.snapshot(), may_stop=False)
+        if chosen:
+            self.method.reopen(at_same_step=False)  # any blind test was of another policy
+        else:
+            self.method.observe_policy(latest)
+        least_return = self.checks.least_return
+        self._deliver(chosen or self.checks.choose(latest, self.method.conclude(least_return)))
+
+    def _deliver(self, chosen: Snapshot) -> None:
+        self.checks.deliver(chosen, find_scorer(self.config.teacher, self.env.spaces))
+        self._round = None
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.progress.env_steps, self.learners.one(Learner.policy_weights))
@@ -192,7 +213,7 @@ class Loop:
         return int(min(config.steps_per_round, room))
 
     def _start_round(self) -> Round:
-        weights, epsilon = self._acting_weights(), self.config.epsilon(self.progress.online_steps)
+        weights, epsilon = self._acting_weights(), self.epsilon
         steps, position = self._round_steps(), self.progress.env_steps
         self.progress.begin_round(steps)
         return Round(self.runners, weights, epsilon, steps, position, self.method.shared_seed)
@@ -240,6 +261,8 @@ class Loop:
     @property
     def _has_more_to_learn(self) -> bool:
         """A wish that the env doesn't pay for outlasts solving it, and its last answer."""
+        if self.config.open_ended:
+            return not self.interventions.is_over
         if not (self.config.only_as_needed and self.method.figures.rankings_fitted):
             return False
         is_asking = self.interventions.next_step < math.inf or self.interventions.open_count > 0
@@ -263,9 +286,8 @@ class Loop:
 
     def _log_online(self) -> None:
         returns, self._unlogged_returns = self._unlogged_returns, []
-        epsilon = self.config.epsilon(self.progress.online_steps)
         mean = float(np.mean(returns)) if returns else None
-        self._log({"train/epsilon": epsilon, "train/return": mean, **self.method.metrics()})
+        self._log({"train/epsilon": self.epsilon, "train/return": mean, **self.method.metrics()})
 
     def _log(self, metrics: Mapping[str, float | None]) -> None:
         row = {name: value for name, value in metrics.items() if value is not None}
@@ -296,3 +318,5 @@ class Loop:
         if self.checks.delivered and (has_more_answers or has_more_steps or has_more_queries):
             self.checks.withdraw()
             self.method.reopen(at_same_step=has_more_answers or not has_more_steps)
+        elif self.checks.is_solved and (has_more_steps or has_more_queries):
+            self.checks.withdraw()

@@ -86,6 +86,12 @@ class FeedbackMethod(ABC):
         """The policy to deliver, of those that earn so much. None leaves it to the env's reward."""
         return None
 
+    def forget_answers(self) -> None:
+        """Some have been taken back, so the next `apply` starts afresh."""
+
+    def begin_goal(self) -> None:
+        """Earlier policies were for another."""
+
     def reopen(self, at_same_step: bool) -> None:
         """A finished run goes on."""
 

@@ -35,12 +35,21 @@ class Progress:
 
     env_steps: int = 0  # episodes played for ranking included
     online_steps: int = 0  # without them: the schedules count these
+    online_steps_before_goal: int = 0
     has_seen_reward: bool = False
     recent_returns: list[float] = field(default_factory=list)
     recent_lengths: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.steps_under_way = 0  # not saved, as a checkpoint drops that round
+
+    @property
+    def goal_steps(self) -> int:
+        """The online steps since the current goal was set."""
+        return self.online_steps - self.online_steps_before_goal
+
+    def begin_goal(self) -> None:
+        self.online_steps_before_goal = self.online_steps
 
     def begin_round(self, steps: int) -> None:
         self.steps_under_way = steps

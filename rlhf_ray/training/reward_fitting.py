@@ -19,7 +19,7 @@ from rlhf_ray.episode import Episode
 from rlhf_ray.feedback.balance import Balance, Task, balance
 from rlhf_ray.feedback.query import Answer, Query
 from rlhf_ray.feedback.selection import PastEpisodes, excerpts, marks_of
-from rlhf_ray.feedback.trust import Trust
+from rlhf_ray.feedback.trust import GROUPS, Trust
 from rlhf_ray.feedback.verdict import PairCount
 from rlhf_ray.rewards import augment
 from rlhf_ray.rewards.build import build_reward_model
@@ -52,6 +52,12 @@ class RewardFitting:
         self.model = build_reward_model(settings, spaces, self._device)
         self.counters, self.trust, self._rankings = _Counters(), Trust(), list[Ranking]()
         self._marks = cache(partial(marks_of, clip_steps=settings.clip_steps))
+        self._has_lost_trust = False  # it isn't saved, so that checkpoints hold no names
+
+    def forget(self) -> None:
+        self.model = build_reward_model(self._settings, self._spaces, self._device)
+        self.counters, self.trust = _Counters(task=self.counters.task), Trust()
+        self._has_lost_trust = True
 
     @property
     def held_out(self) -> PairCount:
@@ -74,6 +80,7 @@ class RewardFitting:
         self._rankings, revised = rankings, {each.query for each in answers if each.revision}
         may_have_changed = revised and is_new
         if len(rankings) <= counters.rankings_fitted and not may_have_changed:
+            self._by_trust(rankings, [answer.labeller for answer in ranked], turns=0)
             return False
         if not (shares := self._balance()).learned:
             self.model.scale.zero_()
@@ -150,18 +157,20 @@ class RewardFitting:
         gains = np.subtract(right[1], right[0]).tolist()
         return bool(np.mean(gains) > max(_MEMORY_GAIN, _MEMORY_LEAD * standard_error(gains)))
 
-    def _by_trust(self, rankings: list[Ranking], labellers: list[str]) -> list[Ranking]:
-        given = list(zip(rankings, labellers, strict=True))
-        if group := self.trust.next_group(labellers):
-            own = [ranking for ranking, by in given if by in group]
-            others, names = zip(*((r, by) for r, by in given if by not in group), strict=True)
+    def _by_trust(self, rankings: list[Ranking], by: list[str], turns: int = 1) -> list[Ranking]:
+        given = list(zip(rankings, by, strict=True))
+        if self._has_lost_trust and self.counters.rankings_fitted:
+            self._has_lost_trust, turns = False, GROUPS
+        for group in filter(None, (self.trust.next_group(by) for _ in range(turns))):
+            own = [ranking for ranking, name in given if name in group]
+            others, names = zip(*(each for each in given if each[1] not in group), strict=True)
             counts = list(
                 zip(self._predicted(copy.deepcopy(self.model), own, others), names, strict=True)
             )
             for name in set(names):
-                self.trust.note(name, (count for count, by in counts if by == name))
+                self.trust.note(name, (count for count, whose in counts if whose == name))
         trust = self.trust.by_labeller()
-        return [ranking._replace(weight=trust.get(by, 1.0)) for ranking, by in given]
+        return [ranking._replace(weight=trust.get(name, 1.0)) for ranking, name in given]
 
     def _predicted(
         self, model: RewardModel, fitted: Sequence[Ranking], tested: Sequence[Ranking]
@@ -203,11 +212,10 @@ class RewardFitting:
 
     def save(self, writer: CheckpointWriter) -> None:
         writer.add_counters(self.counters)
-        writer.add_counters(self.trust)
         writer.add_arrays("reward-model", get_weights(self.model))
 
     def load(self, reader: CheckpointReader) -> None:
         reader.fill(self.counters)
-        reader.fill(self.trust)
+        self._has_lost_trust = self.counters.rankings_fitted > 0
         saved = reader.arrays("reward-model")
         self.model = build_reward_model(self._settings, self._spaces, self._device, saved)

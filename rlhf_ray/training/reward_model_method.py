@@ -106,6 +106,15 @@ class RewardModelMethod(FeedbackMethod):
         self._counters.memory_would_help = self.fitting.would_memory_help()
         return self._finalists.choose(self._blind_test.judged_at, least_return)
 
+    def forget_answers(self) -> None:
+        self.fitting.forget()
+        self._counters = _Counters()
+        self._relabel()
+
+    def begin_goal(self) -> None:
+        self._finalists.forget_all()
+        self._blind_test = BlindTest(self._settings, self._player)
+
     def reopen(self, at_same_step: bool) -> None:
         self._blind_test.forget()
         if at_same_step:

@@ -92,7 +92,7 @@ def tune(
                 inputs, results, plan, list(results.confirming.values()), spec.fresh_seeds
             )
         if people:
-            people.publish("finished", 0)
+            people.publish("finished")
         shown = Run(folder / ((results.confirmation() or [best])[0]["runs"] or best["runs"])[0])
         with suppress(Exception):  # many envs draw nothing
             film_policy(load_policy(shown), shown.config, shown.video_path)

@@ -9,7 +9,7 @@ from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.calls import T
 from rlhf_ray.web.access.address import OWN_PORT_PATIENCE_SECONDS, bind_patiently
 from rlhf_ray.web.access.tokens import Access
-from rlhf_ray.web.owner.policy_video import PolicyVideo
+from rlhf_ray.web.owner.policy_video import PolicyVideos
 from rlhf_ray.web.ranking.leases import Leases
 from rlhf_ray.web.status import RunStatus, State
 
@@ -19,19 +19,21 @@ class PageActor:
 
     def __init__(self, run: Run, host: str, port: int, config: Config) -> None:
         # Here, as only the actor's process needs the web libraries.
+        from rlhf_ray.web.owner.controls import control_routes
         from rlhf_ray.web.owner.routes import owner_routes
         from rlhf_ray.web.ranking.routes import ranking_routes
         from rlhf_ray.web.server import Server
 
-        answers_per_query = config.answers_per_query
         self._store = store = Store(run.feedback_path)
         self._status = status = RunStatus(store)
-        leases = Leases(store, answers_per_query, config.lease_seconds)
+        self._videos = PolicyVideos(run, config)
+        leases = Leases(store, config.answers_per_query, config.lease_seconds)
         self._server = Server(
             bind_patiently(host, port, OWN_PORT_PATIENCE_SECONDS),
             Access(store.database),
-            ranking_routes(store, leases, status, config.instructions),
-            owner_routes(run, store, status, PolicyVideo(run, config), answers_per_query),
+            ranking_routes(store, leases, status, config.open_ended),
+            owner_routes(run, store, status, self._videos, config),
+            control_routes(run, store, status, config),
         )
 
     def run(self, call: Callable[[Self], T]) -> T:
@@ -43,10 +45,11 @@ class PageActor:
     def use_store(self, call: Callable[[Store], T]) -> T:
         return call(self._store)
 
-    def publish(self, state: State, planned_queries: int) -> None:
-        self._status.publish(state, planned_queries)
+    def publish(self, state: State, planned_queries: int | None = None, outlook: str = "") -> None:
+        self._status.publish(state, planned_queries, outlook)
 
     def close(self) -> None:
         self._status.close()
         self._server.stop()
+        self._videos.close()
         self._store.close()

@@ -15,12 +15,14 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import DiskFault
 from rlhf_ray.web.access.gate import Gate, disk_fault_reply
 from rlhf_ray.web.access.tokens import Access
 
-MAX_REQUEST_BYTES = 4_096
-_VIEWS = ("", ".ranking", ".owner", ".recording")
+MAX_REQUEST_BYTES = 2**16  # room for the longest instructions
+MAX_MESSAGE_BYTES = 4_096
+_VIEWS = ("", ".ranking", ".owner", ".teaching", ".recording")
 
 # FastAPI hides this warning about itself, but not thread-safely, and Gradio loads on a thread.
 warnings.filterwarnings("ignore", r"The '\w+' attribute with value .* `Field\(\)`")
@@ -36,6 +38,7 @@ class Server:
             RequestValidationError, lambda *_: JSONResponse({"detail": "Malformed request."}, 422)
         )
         app.add_exception_handler(DiskFault, lambda _, fault: disk_fault_reply(fault))
+        app.add_exception_handler(UserError, lambda _, e: JSONResponse({"detail": str(e)}, 422))
         for router in routes:
             app.include_router(router, prefix="/api")
         app.mount(
@@ -50,7 +53,7 @@ class Server:
             access_log=False,  # paths hold tokens
             server_header=False,
             ws="websockets-sansio",
-            ws_max_size=MAX_REQUEST_BYTES,
+            ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=1,
         )

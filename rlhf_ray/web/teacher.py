@@ -7,8 +7,8 @@ from typing import Any, Concatenate
 from rlhf_ray.config.config import Config, PageOptions
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.database import Database
-from rlhf_ray.feedback.query import Answer, Query, Teacher
-from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.feedback.query import Answer, Edition, Query, Teacher
+from rlhf_ray.feedback.store import Store
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.calls import P, T, call_of
 from rlhf_ray.web.access.address import PublicAddress, choose_port, link
@@ -25,14 +25,16 @@ class PageTeacher(Teacher):
     watches_videos = True
 
     def __init__(
-        self, run: Run, actor: Any, address: PublicAddress, access: Access, needed: AnswersPerQuery
+        self, run: Run, actor: Any, address: PublicAddress, access: Access, config: Config
     ) -> None:
-        self.actor, self._run = actor, run
+        self.actor, self._run, needed = actor, run, config.answers_per_query
         self._list_open = call_of(Store.open_queries, needed, filmed=True)
-        self._lacks_invitations = needed == "everyone" and not access.has_invited_anyone()
+        self._lacks_invitations = needed == "everyone" and not access.holders("invited")
         self._address: PublicAddress | None = address
         self._base_url = address.lasting_url
-        self._token, self._owner_token = access.issue(SHARED), access.issue(OWNER)
+        self._owner_token = access.issue(OWNER)
+        # In `teach` the owner ranks, and makes any other links on the page.
+        self._token = None if config.open_ended else access.issue(SHARED)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_address": None}  # the tunnel belongs to the process that opened it
@@ -40,7 +42,7 @@ class PageTeacher(Teacher):
     @property
     def link(self) -> str:
         """The link for labellers. Each browser that opens it is a labeller of its own."""
-        return link(self._base_url, self._token)
+        return link(self._base_url, self._token or self._owner_token)
 
     @property
     def owner_link(self) -> str:
@@ -55,6 +57,8 @@ class PageTeacher(Teacher):
             with closing(Store(self._run.feedback_path)) as store:
                 store.database.remember("url", self._base_url)
         lines = [f"Labelling page: {self.link}", f"Owner's view:   {self.owner_link}", warning]
+        if not self._token:
+            lines[:2] = [f"Teach here: {self.link}"]
         if self._lacks_invitations:
             lines.append(
                 "Queries wait for everyone who is invited, and nobody is yet, so one answer closes "
@@ -62,9 +66,9 @@ class PageTeacher(Teacher):
             )
         say(*lines)
 
-    def publish(self, state: State, planned_queries: int) -> None:
+    def publish(self, state: State, planned_queries: int | None = None, outlook: str = "") -> None:
         """Tell open pages what the run is doing, and how many queries it expects to make in all."""
-        self._call(PageActor.publish, state, planned_queries)
+        self._call(PageActor.publish, state, planned_queries, outlook)
 
     def ask(self, query: Query, videos: Sequence[bytes]) -> None:
         self._call(PageActor.use_store, call_of(Store.add_query, query, list(videos)))
@@ -77,6 +81,9 @@ class PageTeacher(Teacher):
 
     def open_queries(self) -> list[str]:
         return self._call(PageActor.use_store, self._list_open)
+
+    def edition(self) -> Edition:
+        return self._call(PageActor.use_store, Store.edition)
 
     def _call(self, method: Callable[Concatenate[PageActor, P], T], *a: P.args, **k: P.kwargs) -> T:
         import ray
@@ -102,19 +109,47 @@ def open_page(
     """Serve the run's page. Ray must be running. Returns at once: `announce` waits for the page."""
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(run.feedback_path)))
-        port = choose_port(options, store.database.recall("port"))
-        address = stack.enter_context(closing(PublicAddress(options, port)))
-        _warn_if_moved(store.database, port, address.lasting_url)
-        with store.database.transaction():
-            store.database.remember("port", port)
-            store.database.remember("url", address.lasting_url)
-            RunStatus(store).publish("training", 0)
-        stack.callback(store.database.remember, "url", address.lasting_url)
-
         config = config or run.config
+        port, address = stack.enter_context(_place(store, options, config, "training"))
         actor = _start_actor(Run(run.path.absolute()), options.host, port, config)
         stack.callback(_stop_actor, actor)
-        yield PageTeacher(run, actor, address, Access(store.database), config.answers_per_query)
+        yield PageTeacher(run, actor, address, Access(store.database), config)
+
+
+@contextmanager
+def open_owner_s_view(run: Run, store: Store, options: PageOptions) -> Iterator[None]:
+    """Serve the page of a run that isn't training, from this process, and print its link."""
+    is_finished, config = run.summary_path.exists() and run.summary["finished"], run.config
+    with (
+        _place(store, options, config, "finished" if is_finished else "stopped") as (port, address),
+        closing(PageActor(run, options.host, port, config.replace(open_ended=False))) as page,
+    ):
+        page.wait_until_ready()
+        url, warning = address.resolve()
+        store.database.remember("url", url)
+        say(f"Owner's view: {link(url, Access(store.database).issue(OWNER))}", warning)
+        say("Ctrl-C stops.")
+        yield
+
+
+@contextmanager
+def _place(
+    store: Store, options: PageOptions, config: Config, state: State
+) -> Iterator[tuple[int, PublicAddress]]:
+    """Settle the page's port and address, and what it says at first."""
+    database = store.database
+    port = choose_port(options, database.recall("port"))
+    with closing(PublicAddress(options, port)) as address:
+        _warn_if_moved(database, port, address.lasting_url)
+        with database.transaction():
+            database.remember("port", port)
+            database.remember("url", address.lasting_url)
+            database.remember("instructions", config.instructions)
+            RunStatus(store).publish(state)
+        try:
+            yield port, address
+        finally:
+            database.remember("url", address.lasting_url)
 
 
 def _warn_if_moved(database: Database, port: int, url: str) -> None:

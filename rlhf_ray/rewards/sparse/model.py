@@ -129,7 +129,7 @@ class SparseRewardModel(RewardModel):
 
     def fit(self, rankings: Rankings, rng: np.random.Generator) -> None:
         clips = rankings.clips
-        spent = len(rankings.ranks) / (_OPTIMISM_SPAN * max(1, self.settings.query_budget))
+        spent = len(rankings.ranks) / (_OPTIMISM_SPAN * max(1, self.settings.expected_queries))
         # It would spoil a pretrained policy, and demonstrations already show what can be done.
         self.optimism.fill_(0 if self.settings.demos else _OPTIMISM * max(0.0, 1 - spent**2))
         effort = _LESS_EFFORT if len(rankings.ranks) > _MANY_RANKINGS else _EFFORT

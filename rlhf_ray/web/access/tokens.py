@@ -11,6 +11,7 @@ from typing import Literal
 from rlhf_ray.config.files import with_plain_spaces
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.database import Database
+from rlhf_ray.feedback.team import Team
 
 MAX_NAME_LENGTH = 80
 MAX_GUESTS = 10_000
@@ -34,7 +35,7 @@ def invited(name: str) -> Person:
         raise UserError(f"A name is 1 to {MAX_NAME_LENGTH} printable characters: choose another.")
     if not name.isprintable():
         raise UserError(f"The name {name!r} holds a character that isn't printable: retype it.")
-    if name in (OWNER.name, SHARED.name) or re.fullmatch(r"guest-\d+", name):
+    if re.fullmatch(rf"{OWNER.name}|{SHARED.name}|guest-\d+", name.replace(" ", "")):
         raise UserError(f"The name {name!r} is kept for the page's own links: choose another.")
     return Person("invited", name)
 
@@ -46,13 +47,14 @@ class Access:
     def issue(self, person: Person) -> str:
         """A new token. Those that the person already has stay valid."""
         token = secrets.token_hex(16)
-        self._database.insert("tokens", sha256=_hash(token), role=person.role, name=person.name)
+        name = Team(self._database).known_as(person.name) or person.name
+        self._database.insert("tokens", sha256=_hash(token), role=person.role, name=name)
         return token
 
     def revoke(self, name: str) -> None:
         """End all of someone's links. Their answers stay."""
-        name = _tidy(name)
         with self._database.transaction():
+            name = Team(self._database).known_as(with_plain_spaces(name)) or _tidy(name)
             if not self._database.run("SELECT 1 FROM tokens WHERE name = ?", (name,)):
                 raise UserError(f"Nobody called {name!r} has a link: check the spelling.")
             self._database.run("UPDATE tokens SET revoked = 1 WHERE name = ?", (name,))
@@ -71,17 +73,10 @@ class Access:
         rows = self._database.run(lookup, (sha256,))
         return next((Person("guest", name) for name, revoked in rows if not revoked), None)
 
-    def labellers(self) -> dict[str, bool]:
-        """Each invited labeller and guest, and whether their link is valid."""
-        rows = self._database.run(
-            "SELECT name, min(revoked) FROM tokens WHERE role IN ('invited', 'guest') GROUP BY name"
-        )
-        return {name: not revoked for name, revoked in rows}
-
-    def has_invited_anyone(self) -> bool:
-        return bool(
-            self._database.run("SELECT 1 FROM tokens WHERE role = 'invited' AND NOT revoked")
-        )
+    def holders(self, role: Role) -> set[str]:
+        """The names of those whose links are valid."""
+        sql = "SELECT name FROM tokens WHERE role = ? AND NOT revoked"
+        return {name for (name,) in self._database.run(sql, (role,))}
 
     def _add_guest(self, sha256: str) -> None:
         with self._database.transaction():
@@ -96,7 +91,7 @@ class Access:
 
 
 def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", with_plain_spaces(name).strip())
+    return unicodedata.normalize("NFC", re.sub(" +", " ", with_plain_spaces(name).strip()))
 
 
 def _hash(token: str) -> str:

@@ -1,98 +1,89 @@
-"""A video of a run's newest policy, filmed only while the owner is looking."""
+"""Videos of a run's policies, filmed only while the owner is looking."""
 
-import os
-import subprocess
-import sys
-import tempfile
 import threading
 import time
-from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import psutil
-
-from rlhf_ray.config.task import EnvSettings
+from rlhf_ray.config.config import Config
 from rlhf_ray.errors import UserError
 from rlhf_ray.storage.run_folder import Run
+from rlhf_ray.web.owner.filming import Filmer
+from rlhf_ray.web.status import TRAINING_STATES, State
 
-# Filming takes a few seconds of CPU, so beside training it is rare and has the lowest priority.
-SECONDS_BETWEEN_FILMS = 120
-FILM_TIMEOUT_SECONDS = 300
+# Filming takes seconds of CPU, so beside `train` it is rare and has the lowest priority.
+SECONDS_BETWEEN_FILMS, SECONDS_WHILE_TEACHING = 120, 8
+_VIDEO_SECONDS_WHILE_TEACHING = 12
+
+Source = tuple[Path, int]  # a policy's file or its video, and when that was written
 
 
-class PolicyVideo:
-    def __init__(self, run: Run, settings: EnvSettings) -> None:
-        self.mp4: bytes | None = None
-        self._run, self._settings = run, settings
-        self._shown: dict[str, Any] = {"caption": None, "problem": None}
-        self._busy = threading.Lock()
-        self._last_policy: tuple[Path, float] | None = None
+@dataclass(frozen=True)
+class Video:
+    source: Source
+    mp4: bytes
+
+    def facts(self) -> dict[str, Any]:
+        path, written_at = self.source
+        steps = int(path.stem) if path.stem.isdigit() else None
+        caption = "As delivered" if steps is None else f"After {steps:,} steps of practice"
+        return {"version": str(written_at), "steps": steps, "caption": caption}
+
+
+class PolicyVideos:
+    """`newest`, and in `teach` the `untaught` one too. All start alike."""
+
+    def __init__(self, run: Run, config: Config) -> None:
+        self.videos: dict[str, Video] = {}
+        self._run, self._is_teaching = run, config.open_ended
+        seconds = _VIDEO_SECONDS_WHILE_TEACHING if self._is_teaching else None
+        self._filmer = Filmer(config, seconds, yields=not self._is_teaching)
+        self._busy, self._problem = threading.Lock(), ""
+        self._tried: dict[str, Source] = {}
         self._last_started = -float("inf")
 
-    def refresh(self, *, is_training: bool) -> dict[str, Any]:
+    def refresh(self, state: State, is_looking: bool) -> dict[str, Any]:
         """Says what there is to show, and starts on a newer policy if it is time to."""
-        newest = self._newest_policy()
-        is_due = not is_training or time.monotonic() - self._last_started > SECONDS_BETWEEN_FILMS
-        if newest and newest != self._last_policy and is_due and self._busy.acquire(blocking=False):
-            self._last_policy, self._last_started = newest, time.monotonic()
-            threading.Thread(target=self._film, args=(newest[0], is_training), daemon=True).start()
-        return self._shown | {"filming": self._busy.locked()}
+        run = self._run
+        if state == "finished" and (source := _dated(run.video_path)):
+            if self._tried.get("newest") != source:
+                self._tried["newest"] = source
+                self.videos["newest"] = Video(source, run.video_path.read_bytes())
+        elif is_looking and state != "finishing":
+            policies = filter(None, map(_dated, (run.policy_path, *run.snapshots()[-1:])))
+            gap = SECONDS_WHILE_TEACHING if self._is_teaching else SECONDS_BETWEEN_FILMS
+            if self._is_teaching:
+                self._start("untaught", _dated(run.untaught_policy_path))
+            if state != "training" or time.monotonic() > self._last_started + gap:
+                self._start("newest", max(policies, key=lambda each: each[1], default=None))
+        is_filming = self._busy.locked() and state in (*TRAINING_STATES, "collecting")
+        shown = {name: video.facts() for name, video in self.videos.copy().items()}
+        return shown | {"filming": is_filming, "problem": self._problem}
 
-    def _newest_policy(self) -> tuple[Path, float] | None:
-        files = [*self._run.snapshots()[-1:], self._run.policy_path]
-        try:
-            dated = [(file, file.stat().st_mtime) for file in files if file.exists()]
-        except FileNotFoundError:  # training removed it just now
-            return None
-        return max(reversed(dated), key=lambda pair: pair[1], default=None)
+    def close(self) -> None:
+        self._filmer.close()
 
-    def _film(self, policy: Path, is_training: bool) -> None:
-        """In another process, so that the env's crashes and CPU time never reach the labellers."""
+    def _start(self, name: str, source: Source | None) -> None:
+        if source and source != self._tried.get(name) and self._busy.acquire(blocking=False):
+            self._tried[name] = source
+            if name == "newest":
+                self._last_started = time.monotonic()
+            threading.Thread(target=self._film, args=(name, source), daemon=True).start()
+
+    def _film(self, name: str, source: Source) -> None:
         try:
-            with tempfile.TemporaryDirectory(prefix="rlhf-ray-") as folder:
-                video, priority = Path(folder, "policy.mp4"), "low" if is_training else "usual"
-                result = subprocess.run(
-                    [sys.executable, "-m", __name__, policy, video, priority],
-                    input=cloudpickle.dumps(self._settings),  # its env may have no name to go by
-                    capture_output=True,
-                    timeout=FILM_TIMEOUT_SECONDS,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                )
-                if result.returncode != 0:
-                    lines = result.stderr.decode(errors="replace").splitlines() or [
-                        "Filming was cut short."
-                    ]
-                    self._shown = self._shown | {"problem": lines[-1]}
-                    return
-                self.mp4 = video.read_bytes()
-            is_snapshot = policy.stem.isdigit()
-            caption = f"After {int(policy.stem):,} env steps" if is_snapshot else "As delivered"
-            self._shown = {"caption": caption, "problem": None}
-        except subprocess.TimeoutExpired:
-            self._shown = self._shown | {"problem": "Filming took too long."}
+            video = Video(source, self._filmer.film(source[0]))
+            if self._tried[name] == source:  # or the delivered policy's has come meanwhile
+                self.videos[name], self._problem = video, ""
+        except UserError as error:
+            self._problem = str(error)
         finally:
             self._busy.release()
 
 
-def _film_here(policy: str, video: str, priority: str) -> None:
-    if priority == "low":
-        psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS if psutil.WINDOWS else 19)
-    from rlhf_ray.dqn.policy import load_policy
-    from rlhf_ray.envs.build import Env
-    from rlhf_ray.envs.video import play_and_film
-
+def _dated(path: Path) -> Source | None:
     try:
-        config = cloudpickle.loads(sys.stdin.buffer.read())
-        seed = int(config.rng("owner's video").integers(2**31))
-        with closing(Env(config, render=True)) as env:
-            (player := load_policy(policy)).check_fits(env)
-            _, mp4 = play_and_film(env, player.choose, seed)
-    except UserError as error:
-        sys.exit(str(error))
-    Path(video).write_bytes(mp4)
-
-
-if __name__ == "__main__":
-    _film_here(*sys.argv[1:])
+        return path, path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return None

@@ -1,21 +1,24 @@
-"""The requests of the owner's view."""
+"""What the owner's view shows."""
 
 import math
-import statistics
-from collections import defaultdict
+import shlex
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Response
 
-from rlhf_ray.feedback.agreement import agreement
-from rlhf_ray.feedback.query import Answer
-from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.config.config import Config
+from rlhf_ray.feedback.orders import Orders
+from rlhf_ray.feedback.store import Store
+from rlhf_ray.feedback.team import Labeller, Team
 from rlhf_ray.feedback.verdict import in_words
+from rlhf_ray.storage.deliveries import current_delivery, deliveries, find_delivery
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.web.access.tokens import OWNER, Access
-from rlhf_ray.web.owner.policy_video import PolicyVideo
-from rlhf_ray.web.status import RunStatus
+from rlhf_ray.web.owner.controls import owner_router, possible_orders
+from rlhf_ray.web.owner.policy_video import PolicyVideos
+from rlhf_ray.web.status import OWNER_S_VIEW, RunStatus
 
 CURVES = (
     "train/return",
@@ -27,51 +30,120 @@ CURVES = (
 MAX_POINTS = 300
 
 
-async def _only_the_owner(request: Request) -> None:
-    if request.user != OWNER:
-        raise HTTPException(403, "This needs the owner's link.")
-
-
 def owner_routes(
-    run: Run, store: Store, status: RunStatus, video: PolicyVideo, needed: AnswersPerQuery
+    run: Run, store: Store, status: RunStatus, videos: PolicyVideos, config: Config
 ) -> APIRouter:
-    router = APIRouter(prefix="/owner", dependencies=[Depends(_only_the_owner)])
-    picture, config = run.path / "learned_reward.png", run.config
+    router, picture = owner_router(), run.path / "learned_reward.png"
 
     @router.get("/overview")
-    def overview() -> dict[str, Any]:
-        history = run.history()
-        [(asked_at,)] = store.database.run("SELECT max(step) FROM queries WHERE NOT copied")
+    def overview(films: bool = True) -> dict[str, Any]:
+        still_open = store.open_queries(config.answers_per_query, filmed=True)
+        news = status.tell(OWNER_S_VIEW, len(still_open))  # first, so that the rest is as new
         summary = run.summary if run.summary_path.exists() else {}
-        has_reward = config.uses_env_reward or any(row.get("train/return") for row in history)
-        shown = CURVES if has_reward else CURVES[2:]
-        facts = {
-            "verdict": in_words(summary, "RUN"),
-            "trust": summary.get("trust", {}),
-            "has_reward": has_reward,
+        labellers, agreed = Team(store.database).table()
+        is_waiting = news["state"] in ("waiting", "collecting")
+        return news | {
             "run": run.path.name,
+            "path": shlex.quote(str(run.path)),
             "env": config.env,
-            "env_steps": max(history[-1]["env_steps"] if history else 0, asked_at or 0),
-            "curves": {name: points for name in shown if (points := _curve(history, name))},
-            "video": video.refresh(is_training=status.is_training),
-            "picture": picture.stat().st_mtime if picture.exists() else None,
+            "verdict": in_words(summary, "RUN") if summary.get("finished", True) else [],
+            "outlook": store.database.recall("outlook"),
+            "hold_up": _hold_up(store, config, still_open, labellers) if is_waiting else None,
+            "can": possible_orders(run, config, news["state"]),
+            "is_busy": bool(Orders(store.database).pending()),
+            "trust": summary.get("trust", {}),
+            "labellers": [
+                each._asdict() | {"online": status.is_online(each.name)} for each in labellers
+            ],
+            "agreement": agreed.overall,
+            "shared_queries": agreed.shared_queries,
+            "videos": videos.refresh(news["state"], films),
+            "deliveries": _deliveries(run),
+            "picture": _version(picture),
+            "report": _version(run.report_path),
+            **_curves(run, store, config),
         }
-        still_open = len(store.open_queries(needed, filmed=True))
-        return facts | status.tell(OWNER.name, still_open) | _team(store, status)
 
-    @router.get("/policy.mp4")
-    def policy_video() -> Response:
-        if video.mp4 is None:
-            raise HTTPException(404, "No policy has been filmed yet.")
-        return Response(video.mp4, media_type="video/mp4")
+    @router.post("/leave", status_code=204)
+    def leave() -> None:
+        status.forget(OWNER_S_VIEW)
 
-    @router.get("/learned_reward.png")
-    def learned_reward() -> Response:
-        if not picture.exists():
-            raise HTTPException(404, "This run has no learned reward.")
-        return Response(picture.read_bytes(), media_type="image/png")
+    @router.get("/videos/{name}.mp4")
+    def video(name: str) -> Response:
+        if name not in videos.videos:
+            raise HTTPException(404, "That policy hasn't been filmed yet.")
+        return Response(videos.videos[name].mp4, media_type="video/mp4")
 
+    @router.get("/delivered/{number}.mp4")
+    def delivered_video(number: int) -> Response:
+        return _file(find_delivery(run, number).video_path, "video/mp4")
+
+    router.get("/learned_reward.png")(lambda: _file(picture, "image/png"))
+    router.get("/report.html")(lambda: _file(run.report_path, "text/html"))
     return router
+
+
+def _file(path: Path, kind: str) -> Response:
+    if not path.exists():
+        raise HTTPException(404, f"This run has no {path.name}.")
+    return Response(path.read_bytes(), media_type=kind)
+
+
+def _version(path: Path) -> float | None:
+    return path.stat().st_mtime if path.exists() else None
+
+
+def _deliveries(run: Run) -> list[dict[str, Any]]:
+    current = current_delivery(run)
+    return [
+        each.facts
+        | {"number": each.number, "is_current": each == current, "filmed": each.video_path.exists()}
+        for each in deliveries(run)
+    ]
+
+
+def _hold_up(store: Store, config: Config, keys: list[str], team: list[Labeller]) -> str | None:
+    """Why the oldest open query may never get its answers."""
+    if not keys:
+        return None
+    database, access = store.database, Access(store.database)
+    done = {
+        name for (name,) in database.run("SELECT labeller FROM answers WHERE query = ?", keys[:1])
+    }
+    unwanted = done | {each.name for each in team if each.left_out}
+    if config.answers_per_query == "everyone":
+        missing = sorted(access.holders("invited") - unwanted)
+        return (
+            f"Everyone who is invited must answer. Missing: {', '.join(missing)}."
+            if missing
+            else None
+        )
+    able = access.holders("invited") | (
+        access.holders("guest") if access.holders("shared") else set()
+    )
+    able |= {OWNER.name} if config.open_ended else set()
+    if (short := config.answers_per_query - len(done) - len(able - unwanted)) <= 0:
+        return None
+    return (
+        f"Each set of clips needs {_answers(config.answers_per_query)}, and the people who have a "
+        f"working link fall {short} short. Send a link to someone new, or finish now."
+    )
+
+
+def _answers(count: int) -> str:
+    return "an answer" if count == 1 else f"{count} answers"
+
+
+def _curves(run: Run, store: Store, config: Config) -> dict[str, Any]:
+    history = run.history()
+    [(asked_at,)] = store.database.run("SELECT max(step) FROM queries WHERE NOT copied")
+    has_reward = config.uses_env_reward or any(row.get("train/return") for row in history)
+    shown = CURVES if has_reward else CURVES[2:]
+    return {
+        "has_reward": has_reward,
+        "env_steps": max(history[-1]["env_steps"] if history else 0, asked_at or 0),
+        "curves": {name: points for name in shown if (points := _curve(history, name))},
+    }
 
 
 def _curve(history: list[dict[str, float]], name: str) -> list[list[float]]:
@@ -84,32 +156,3 @@ def _curve(history: list[dict[str, float]], name: str) -> list[list[float]]:
     if len(points) <= MAX_POINTS:
         return points
     return [part.mean(axis=0).tolist() for part in np.array_split(np.array(points), MAX_POINTS)]
-
-
-def _team(store: Store, status: RunStatus) -> dict[str, Any]:
-    answers, has_link = store.answers(), Access(store.database).labellers()
-    agreed = agreement(answers)
-    given: dict[str, list[Answer]] = defaultdict(list, {name: [] for name in has_link})
-    for answer in answers:
-        given[answer.labeller].append(answer)
-    labellers = []
-    for name, own in sorted(given.items(), key=lambda item: (-len(item[1]), item[0])):
-        times = [answer.seconds for answer in own if answer.seconds is not None]
-        labellers.append(
-            {
-                "name": name,
-                "online": status.is_online(name),
-                "revoked": has_link.get(name) is False,
-                "answers": len(own),
-                "cant_tell": sum(answer.ranks is None for answer in own),
-                "median_seconds": statistics.median(times) if times else None,
-                "total_seconds": sum(times) if times else None,
-                "agreement": agreed.by_labeller.get(name),
-            }
-        )
-    return {
-        "answers": len(answers),
-        "agreement": agreed.overall,
-        "shared_queries": agreed.shared_queries,
-        "labellers": labellers,
-    }

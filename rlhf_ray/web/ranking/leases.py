@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rlhf_ray.feedback.store import AnswersPerQuery, Store
+from rlhf_ray.feedback.store import OF_THIS_GOAL, AnswersPerQuery, Store
 
 RELOAD_SECONDS = 5  # how long a closed page keeps its lease, in case it is only reloading
 
@@ -45,7 +45,8 @@ class Leases:
             leases = dict(self._database.run("SELECT labeller, query FROM leases"))
             own_lease = leases.pop(labeller, None)
             held = Counter(key for other, key in leases.items() if self._is_present(other))
-            sql = "SELECT query FROM answers WHERE labeller = ?"
+            own = "answers JOIN queries ON key = query WHERE labeller = ? AND NOT copied"
+            sql = f"SELECT query FROM {own} AND {OF_THIS_GOAL}"
             answered = {key for (key,) in self._database.run(sql, (labeller,))}
             open_keys = self._store.open_queries(self._answers_per_query, filmed=True)
             room = self._room([key for key in open_keys if key not in answered], held)

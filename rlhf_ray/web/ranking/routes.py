@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from pydantic import BaseModel, Field
 
 from rlhf_ray.feedback.query import Answer, places
 from rlhf_ray.feedback.store import Store
+from rlhf_ray.feedback.team import Team
 from rlhf_ray.web.ranking.leases import Leases
 from rlhf_ray.web.ranking.tickets import Ticket, Tickets
-from rlhf_ray.web.status import RunStatus
+from rlhf_ray.web.status import ENDED_STATES, RunStatus
 
 
 class Visit(BaseModel):
@@ -23,17 +24,15 @@ class Submission(BaseModel):
     seconds: Annotated[float, Field(ge=0, le=1e7, allow_inf_nan=False)]
 
 
-async def _labeller(request: Request) -> str:
-    if request.user.role not in ("invited", "guest"):
-        raise HTTPException(403, "This needs a labeller's link.")
-    return request.user.name
+def ranking_routes(store: Store, leases: Leases, status: RunStatus, owner_ranks: bool) -> APIRouter:
+    router, tickets, team = APIRouter(), Tickets(store.database), Team(store.database)
 
+    async def caller(request: Request) -> str:
+        if request.user.role == "owner" and not owner_ranks:
+            raise HTTPException(403, "This needs a labeller's link.")
+        return request.user.name
 
-Labeller = Annotated[str, Depends(_labeller)]
-
-
-def ranking_routes(store: Store, leases: Leases, status: RunStatus, instructions: str) -> APIRouter:
-    router, tickets = APIRouter(), Tickets(store.database)
+    Labeller = Annotated[str, Depends(caller)]
 
     def redeem(labeller: str, code: str) -> Ticket:
         ticket = tickets.redeem(labeller, code)
@@ -48,21 +47,40 @@ def ranking_routes(store: Store, leases: Leases, status: RunStatus, instructions
         return {"ticket": ticket.code, "clips": len(ticket.display_order)}
 
     def news(labeller: str, attentive: bool) -> dict[str, Any]:
-        offer = leases.offer(labeller, attentive=attentive)
+        is_left_out = labeller in team.left_out()
+        is_asked = not is_left_out and status.state not in ENDED_STATES
+        offer = leases.offer(labeller, attentive=attentive and is_asked)
         return status.tell(labeller, offer.open_queries) | {
-            "current": show(labeller, offer.current),
-            "upcoming": show(labeller, offer.upcoming),
+            "current": show(labeller, offer.current if is_asked else None),
+            "upcoming": show(labeller, offer.upcoming if is_asked else None),
             "answered": offer.answered,
+            "excused": is_left_out,
         }
 
     @router.get("/hello")
     def hello(request: Request) -> dict[str, str]:
-        name = request.user.name
+        name, own_view = request.user.name, "teach" if owner_ranks else "owner"
         return {
-            "view": "owner" if request.user.role == "owner" else "rank",
+            "view": own_view if request.user.role == "owner" else "rank",
             "name": name,
-            "instructions": instructions,
             "storage": tickets.sign("storage", name),  # keeps runs and people apart in a browser
+        }
+
+    @router.get("/earlier/{back}")
+    def earlier(labeller: Labeller, back: Annotated[int, Path(ge=1)]) -> dict[str, Any]:
+        """One of their answers, to be changed. 1 is the one to the newest query."""
+        given = team.answers_of(labeller)
+        if back > len(given):
+            raise HTTPException(404, "There is no earlier answer.")
+        answer, _ = given[back - 1]
+        ticket = tickets.issue(labeller, answer.query)
+        return {
+            "ticket": ticket.code,
+            "clips": len(ticket.display_order),
+            "order": answer.ranks and _order(answer.ranks, ticket),
+            "seconds": answer.seconds or 0,
+            "back": back,
+            "of": len(given),
         }
 
     @router.post("/visit")
@@ -108,3 +126,9 @@ def _ranks(order: list[list[int]], ticket: Ticket) -> tuple[float, ...]:
         for number in group
     }
     return places([scores[clip] for clip in range(clips)])
+
+
+def _order(ranks: tuple[float, ...], ticket: Ticket) -> list[list[int]]:
+    """The inverse of `_ranks`."""
+    shown = [(number, ranks[clip]) for number, clip in enumerate(ticket.display_order, 1)]
+    return [[n for n, rank in shown if rank == place] for place in sorted(set(ranks))]

@@ -1,9 +1,18 @@
 // What every view needs: requests, storage and small DOM helpers.
 
 export const $ = (id) => document.getElementById(id);
-export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 export const plural = (count, one, many = `${one}s`) =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+
+const timer = new Worker("ui/timer.js");
+export function sleep(ms) {
+  const { port1, port2 } = new MessageChannel();
+  timer.postMessage(ms, [port2]);
+  return new Promise((wake) => {
+    port1.onmessage = wake;
+    setTimeout(wake, ms); // in case the worker never loaded
+  }).finally(() => port1.close());
+}
 
 /** An element. Strings become text nodes, so nobody's words are ever read as HTML. */
 export function make(tag, properties = {}, ...children) {
@@ -19,11 +28,17 @@ export function setText(id, text) {
 
 export const isShortcut = (event) => event.ctrlKey || event.metaKey || event.altKey;
 
-/** After a click or tap, Enter and Space should go to the page and not to that button again. */
-export function releaseFocusAfterClicks() {
-  document.addEventListener("click", (event) => {
-    if (event.detail) event.target.closest("button")?.blur();
-  });
+/** Keys go to the page, and not to a control that was last clicked, unless Tab has led there. */
+export function keepKeysForThePage() {
+  let tabbedTo = null;
+  document.addEventListener("keyup", ({ key }) => key === "Tab" && (tabbedTo = document.activeElement));
+  document.addEventListener("pointerdown", () => (tabbedTo = null));
+  document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+  const release = ({ key, target }) => {
+    const isControl = target.matches("select, input[type=range]");
+    if (isControl && target !== tabbedTo && !["Tab", "Shift"].includes(key)) target.blur();
+  };
+  document.addEventListener("keydown", release, { capture: true });
 }
 
 /** localStorage, with memory to fall back on where the browser blocks it. */
@@ -66,7 +81,7 @@ const browserId =
     .join("");
 storage.set("rlhf-ray:browser", browserId);
 
-/** GET, or POST with a body. A refusal throws an error that has `status`. */
+/** GET, or POST with a body. A refusal throws an error that has `status` and `detail`. */
 export async function request(path, body, options = {}) {
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
@@ -75,8 +90,9 @@ export async function request(path, body, options = {}) {
     signal: AbortSignal.timeout(15_000),
     ...options,
   });
-  if (!response.ok) throw Object.assign(new Error(path), { status: response.status });
-  return response;
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(path), { status: response.status, detail });
 }
 
 export const ask = async (path, body) => (await request(path, body)).json();
@@ -95,7 +111,24 @@ export function warn(text) {
 }
 
 export function showProgress({ done, planned }) {
-  Object.assign($("progress"), { max: planned || 1, value: done });
-  setText("progress-text", planned ? `${done} of ${plural(planned, "query", "queries")} done` : "");
-  $("progress").hidden = !planned;
+  Object.assign($("progress"), { max: planned || 1, value: done, hidden: !planned });
+  const count = planned ? `${done} of ${plural(planned, "ranking")}` : plural(done, "ranking");
+  setText("progress-text", planned || done ? `${count} done` : "");
+}
+
+const GONE_MS = 20_000;
+
+/** Tells a dropped connection from a run that has ended unseen. */
+export class Silence {
+  #since = null;
+
+  end() {
+    this.#since = null;
+  }
+
+  /** Call it at each failed request. Time with this device offline doesn't count. */
+  get isLong() {
+    this.#since = navigator.onLine ? (this.#since ?? Date.now()) : null;
+    return this.#since !== null && Date.now() - this.#since > GONE_MS;
+  }
 }

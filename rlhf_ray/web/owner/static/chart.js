@@ -2,7 +2,7 @@
 
 import { make } from "./common.js";
 
-const MARGIN = { left: 48, right: 14, top: 10, bottom: 24 };
+const MARGIN = { left: 62, right: 14, top: 10, bottom: 40 };
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 function svg(tag, attributes, ...children) {
@@ -27,7 +27,7 @@ function axis(values, wantedTicks, from, to) {
 }
 
 /** `series` is a list of {name, points}, and each point is [env steps, value]. */
-export function drawChart(holder, series, height) {
+export function drawChart(holder, series, quantity, height) {
   const width = holder.clientWidth;
   const all = series.flatMap(({ points }) => points);
   const [left, right] = [MARGIN.left, width - MARGIN.right];
@@ -44,9 +44,15 @@ export function drawChart(holder, series, height) {
     );
   }
   for (const tick of x.ticks) {
-    const place = { x: x.at(tick), y: height - 6, "text-anchor": "middle" };
+    const place = { x: x.at(tick), y: height - 22, "text-anchor": "middle" };
     chart.append(svg("text", place, compact.format(tick)));
   }
+  const middle = (height - MARGIN.bottom + MARGIN.top) / 2;
+  const title = { class: "axis-title", "text-anchor": "middle" };
+  chart.append(
+    svg("text", { ...title, x: (left + right) / 2, y: height - 4 }, "Env steps"),
+    svg("text", { ...title, transform: `translate(12 ${middle}) rotate(-90)` }, quantity),
+  );
   const legend = make("p", { className: "legend" });
   series.forEach(({ points }, index) => {
     const pixels = points.map(([steps, value]) => [x.at(steps), y.at(value)]);

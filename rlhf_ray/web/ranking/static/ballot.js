@@ -1,7 +1,7 @@
 // The ranking being made: its controls, its preview, and the time spent on it.
 
 import { $, make, setText, storage } from "./common.js";
-import { CANT_TELL, parse, placeNames, toggleClip, toggleTie } from "./ranking.js";
+import { CANT_TELL, format, parse, placeNames, toggleClip, toggleLastTie, toggleTie } from "./ranking.js";
 
 export const PAIR = { left: "12", equal: "1=2", right: "21" };
 
@@ -16,22 +16,28 @@ export class Ballot {
     this.#draftKey = `${prefix}:draft`;
     this.viewer = viewer;
     $("ranking").oninput = () => this.write($("ranking").value);
-    $("tie").onclick = () => this.tie();
+    $("tie").onclick = () => this.write(toggleLastTie(this.text, this.query.clips));
     $("undo").onclick = () => this.undo();
     $("cant-tell").onclick = () => this.cantTell();
     for (const [id, text] of Object.entries(PAIR)) $(id).onclick = () => this.write(text);
     addEventListener("pagehide", () => this.#saveDraft());
   }
 
-  /** Starts on a query, or goes on with it after a reload. */
+  /** Starts on a query, goes on with it after a reload, or shows the answer that it already has. */
   open(query) {
     const draft = storage.get(this.#draftKey);
-    const isResumed = draft?.ticket === query.ticket;
-    this.query = query;
-    this.text = isResumed ? draft.text : "";
-    this.seconds = isResumed ? draft.seconds : 0;
-    this.#history = [];
+    const given = query.back && (query.order ? format(query.order) : CANT_TELL);
+    const fresh = { text: given || "", seconds: query.seconds ?? 0, history: [] };
+    const { text, seconds, history } = draft?.ticket === query.ticket && !given ? draft : fresh;
+    Object.assign(this, { query, text, seconds });
+    this.#history = history ?? [];
     this.#render();
+  }
+
+  /** Once its answer is on its way. */
+  close() {
+    if (!this.query.back) storage.remove(this.#draftKey);
+    this.query = null;
   }
 
   /** The finished answer, or null if the ranking is incomplete. */
@@ -47,8 +53,10 @@ export class Ballot {
     this.#set(text);
   }
 
+  /** Of two clips, the one that was tapped last is the better. */
   pick(clip) {
-    this.write(toggleClip(this.text, this.query.clips, clip));
+    if (this.query.clips > 2) return this.write(toggleClip(this.text, this.query.clips, clip));
+    this.write(this.#better === clip ? "" : clip === 1 ? PAIR.left : PAIR.right);
   }
 
   /** Unlike a tap, a typed number never takes a clip out again. */
@@ -57,7 +65,7 @@ export class Ballot {
     if (this.#parsed.groups.flat().includes(clip)) {
       return setText("hint", `Clip ${clip} is already placed. Backspace undoes.`);
     }
-    this.pick(clip);
+    this.write(toggleClip(this.text, this.query.clips, clip));
   }
 
   tie() {
@@ -70,7 +78,12 @@ export class Ballot {
   }
 
   undo() {
-    this.#set(this.#history.pop() ?? this.text.slice(0, -1));
+    this.#set(this.#history.pop() ?? "");
+  }
+
+  get #better() {
+    const { order } = this.#parsed;
+    return order?.length === 2 ? order[0][0] : null;
   }
 
   get #parsed() {
@@ -85,7 +98,8 @@ export class Ballot {
 
   #saveDraft() {
     const { query, text, seconds } = this;
-    if (query) storage.set(this.#draftKey, { ticket: query.ticket, text, seconds });
+    if (!query || query.back) return;
+    storage.set(this.#draftKey, { ticket: query.ticket, text, seconds, history: this.#history });
   }
 
   #render() {
@@ -96,18 +110,22 @@ export class Ballot {
     $("ranking").ariaInvalid = Boolean(error);
     $("pair").hidden = !isPair;
     $("tie").hidden = isPair;
-    $("tie").disabled = !groups.length;
-    $("tie").ariaPressed = tying;
+    const lastTwo = groups.flat().slice(-2);
+    $("tie").disabled = lastTwo.length < 2;
+    $("tie").ariaPressed = groups.at(-1)?.length > 1;
+    setText("tie", lastTwo.length < 2 ? "Tie" : `Tie ${lastTwo.join(" & ")}`);
     $("undo").disabled = !this.text && !this.#history.length;
     $("cant-tell").ariaPressed = order === null;
     $("submit").disabled = order === undefined;
     for (const [id, text] of Object.entries(PAIR)) {
       $(id).ariaPressed = JSON.stringify(order) === JSON.stringify(parse(text, 2).order);
     }
-    this.viewer.mark(placeNames(order ?? groups), implied);
+    const isChoice = isPair && this.#better;
+    const names = isChoice ? new Map([[this.#better, "Better"]]) : placeNames(order ?? groups);
+    this.viewer.mark(names, implied);
     this.#renderOrder(order === null ? null : (order ?? groups), tying);
 
-    let hint = isPair ? "Pick the better clip." : "Pick the best clip, or type its number.";
+    let hint = isPair ? "Pick the better clip." : "Pick the best clip first.";
     if (groups.length) hint = tying ? "Pick a clip that is just as good." : "Pick the next best.";
     if (order !== undefined) hint = "Check it, then submit.";
     setText("hint", error || hint);

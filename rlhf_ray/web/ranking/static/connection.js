@@ -1,6 +1,6 @@
 // Keeps in touch with the server. An answer stays in the browser until the server has it on disk.
 
-import { ask, request, storage } from "./common.js";
+import { ask, request, sleep, storage } from "./common.js";
 
 const POLL_MS = 1000;
 
@@ -27,6 +27,15 @@ export class Connection {
     this.#wake();
   }
 
+  /** The labeller's answer `back` places before the newest, once those on their way are in. */
+  async earlier(back) {
+    for (let tries = 0; this.unsent.length; tries++) {
+      if (tries > 30) throw new Error("unsent");
+      await sleep(100);
+    }
+    return ask(`earlier/${back}`);
+  }
+
   async #run() {
     for (;;) {
       let isBehind = false;
@@ -40,7 +49,7 @@ export class Connection {
       } catch (error) {
         this.page.onTrouble(error);
       }
-      if (!isBehind) await new Promise((wake) => setTimeout((this.#wake = wake), POLL_MS));
+      if (!isBehind) await new Promise((wake) => sleep(POLL_MS).then((this.#wake = wake)));
     }
   }
 

@@ -3,6 +3,8 @@
 const TICK_MS = 50;
 const HOLD_MS = 900; // on the last frame of the longest clip
 const MAX_DRIFT_SECONDS = 0.15;
+const SHORTEST_SECONDS = 2; // shorter clips are slowed to last this long
+const SLOWEST = 1 / 8;
 
 export class Player {
   videos = [];
@@ -26,6 +28,10 @@ export class Player {
     return this.#clock?.currentTime ?? 0;
   }
 
+  get slowing() {
+    return Math.max(SLOWEST, Math.min(1, this.duration / SHORTEST_SECONDS));
+  }
+
   show(videos) {
     for (const video of this.videos) video.pause();
     this.videos = videos;
@@ -36,7 +42,7 @@ export class Player {
 
   set speed(speed) {
     this.#speed = speed;
-    for (const video of this.videos) video.playbackRate = speed;
+    for (const video of this.videos) video.playbackRate = speed * this.slowing;
   }
 
   setPaused(paused) {
@@ -70,7 +76,7 @@ export class Player {
       if (performance.now() - this.#endedAt > HOLD_MS) this.seek(0);
     } else if (!this.videos.some((video) => video.seeking)) {
       const time = clock.currentTime;
-      const allowed = MAX_DRIFT_SECONDS * Math.max(1, this.#speed);
+      const allowed = MAX_DRIFT_SECONDS * Math.max(1, this.#speed) * Math.max(0.5, this.slowing);
       for (const video of this.videos) {
         const drift = Math.abs(video.currentTime - Math.min(time, video.duration));
         if (drift > allowed || (video.paused && !video.ended)) this.#place(video, time);

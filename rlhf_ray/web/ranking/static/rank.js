@@ -1,13 +1,15 @@
 // The ranking view: which query is on screen, what to say when there is none, and the keys.
 
 import { Ballot, PAIR } from "./ballot.js";
-import { $, REVOKED, isShortcut, plural, setText, showProgress, warn } from "./common.js";
+import { $, Silence, isShortcut, plural, setText, showProgress, warn } from "./common.js";
 import { Connection } from "./connection.js";
+import { explanation, gone, revoked } from "./messages.js";
 import { Viewer } from "./viewer.js";
 
 // After this long without a touch or a key, the query may go to someone else and the clock stops.
 const IDLE_MS = 180_000;
 const CLOCK_MS = 100;
+const USUAL_INSTRUCTIONS = "Each clip is one try by a program that is learning. Rank them from best to worst.";
 const RECEIPTS = {
   counted: "Saved ✓",
   replaced: "Answer replaced ✓",
@@ -18,19 +20,21 @@ const RECEIPTS = {
 let viewer, ballot, connection;
 let news = null;
 let wanted = null; // the query that is on screen, or loading to be
+const silence = new Silence();
 let lastInput = performance.now();
 
 const isAttentive = () => !document.hidden && performance.now() - lastInput < IDLE_MS;
 
 export function start(hello) {
   setText("name", hello.name);
-  setText("instructions", hello.instructions || "Rank the clips from best to worst.");
   const prefix = `rlhf-ray:${hello.storage}`;
   viewer = new Viewer((clip) => ballot.pick(clip));
   ballot = new Ballot(prefix, viewer);
   connection = new Connection(prefix, { isAttentive, onNews, onReceipt, onTrouble });
 
   $("submit").onclick = submit;
+  $("back").onclick = goBack;
+  $("cancel").onclick = () => present(news?.current);
   $("show-help").onclick = () => $("help").showModal();
   $("close-help").onclick = () => $("help").close();
   document.addEventListener("keydown", onKey);
@@ -46,27 +50,41 @@ export function start(hello) {
 }
 
 function onNews(latest) {
+  const hasNewGoal = news && news.goal !== latest.goal;
   news = latest;
+  silence.end();
   warn("");
   showProgress(news);
+  setText("instructions", news.instructions || USUAL_INSTRUCTIONS);
   setText("answered", news.answered ? `· ${plural(news.answered, "answer")}` : "");
-  if (news.closed) return present(null);
+  if (hasEnded()) return present(null);
   // A ranking that is under way still counts, even if the query has gone to someone else.
-  const isUnderWay = ballot.query && ballot.text;
-  present(isUnderWay ? ballot.query : news.current);
+  const isUnderWay = !hasNewGoal && (wanted?.back || (ballot.query && ballot.text));
+  present(isUnderWay ? wanted : news.current);
 }
 
+const hasEnded = () => !news || news.excused || ["finished", "stopped"].includes(news.state);
+
 function onTrouble(error) {
-  if (error.status === 403) {
+  const unsent = connection.unsent.length;
+  const isFull = error.status === 507;
+  if (hasEnded() && news && !unsent && error.status !== 403) return;
+  if (error.status === 403 || (!isFull && silence.isLong)) {
     news = null;
     warn("");
-    return present(null, ["Link not valid", REVOKED, "paused"]);
+    return present(null, (error.status === 403 ? revoked : gone)(unsent));
   }
-  if (news?.closed) return;
-  const unsent = connection.unsent.length;
   const kept = unsent ? ` ${plural(unsent, "answer")} will be sent from this browser.` : "";
-  const cause = error.status === 507 ? "The run's disk can't be written to" : "No connection";
-  warn(`${cause}. Trying again…${kept}`);
+  warn(`${isFull ? "The run's disk can't be written to" : "No connection"}. Trying again…${kept}`);
+}
+
+async function goBack() {
+  if ($("back").hidden) return;
+  try {
+    present(await connection.earlier((wanted?.back ?? 0) + 1));
+  } catch {
+    warn("Going back needs a connection.");
+  }
 }
 
 function onReceipt(outcome) {
@@ -79,16 +97,20 @@ function submit() {
   const answer = ballot.query && ballot.answer;
   if (!answer) return;
   connection.send(answer);
-  ballot.write("");
+  ballot.close();
   const queued = [news?.current, news?.upcoming].filter((query) => query?.ticket !== answer.ticket);
   news &&= { ...news, current: queued.find(Boolean) ?? null, upcoming: null };
+  wanted = null;
   present(news?.current, ["Sending…", ""]);
 }
 
 /** Puts a query on screen, or else a message, and loads the one after it. */
-async function present(query, message = explanation()) {
-  const isNew = query?.ticket !== wanted?.ticket;
+async function present(query, message = explanation(news)) {
+  const isNew = !query || query.ticket !== wanted?.ticket;
   wanted = query;
+  $("back").hidden = hasEnded() || (query?.back ? query.back === query.of : !news.answered);
+  $("revising").hidden = !query?.back;
+  if (query?.back) setText("revising-text", `Changing answer ${query.of + 1 - query.back} of ${query.of}.`);
   document.title = query ? "● Clips to rank" : message[0];
   if (isNew) {
     ballot.query = null;
@@ -130,29 +152,17 @@ function showMessage(title, detail, icon = "busy") {
   setText("message-detail", detail);
 }
 
-function explanation() {
-  if (!news) return ["Connecting…", ""];
-  const byItself = "You can leave this page open: new clips appear by themselves.";
-  if (news.state === "finished") return ["All done", "Training has finished. Thank you!", "done"];
-  if (news.state === "stopped") {
-    return ["Stopped for now", "Your answers are saved. Keep this link for next time.", "paused"];
-  }
-  if (news.state === "collecting" && news.done === news.planned) {
-    return ["All done", "Every query is answered. Thank you!", "done"];
-  }
-  if (news.open) return ["You're up to date", `What is left is with other people. ${byItself}`];
-  return ["Waiting for the next clips", `The agent is practising. ${byItself}`];
-}
-
 function onKey(event) {
-  if (!ballot.query || isShortcut(event) || $("help").open) return;
-  const { key, target } = event;
-  const isOnButton = target.matches("button, select");
+  if (isShortcut(event) || document.querySelector("dialog[open]")) return;
+  const [{ key }, target] = [event, document.activeElement];
+  const isOnButton = target.matches("button, a");
   const isTyping = target === $("ranking");
+  if (key.toLowerCase() === "b" && !isTyping && !event.repeat) goBack();
+  if (!ballot.query || !$("work").offsetParent) return;
   const keys = { Enter: !isOnButton && !event.repeat && submit, Escape: () => viewer.enlarge(null) };
   if (!isTyping) {
     Object.assign(keys, {
-      " ": !isOnButton && (() => $("play").click()),
+      " ": !isOnButton && !target.matches("select") && (() => $("play").click()),
       Backspace: () => ballot.undo(),
       "=": () => ballot.tie(),
       t: () => ballot.tie(),

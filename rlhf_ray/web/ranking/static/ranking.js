@@ -32,7 +32,7 @@ export function parse(text, clips) {
   return parsed;
 }
 
-function format(groups) {
+export function format(groups) {
   return groups
     .filter((group) => group.length)
     .map((group) => group.join("="))
@@ -51,7 +51,12 @@ export function toggleTie(text, clips) {
   const { groups, tying } = parse(text, clips);
   if (!groups.length) return text;
   if (groups.flat().length < clips) return format(groups) + (tying ? "" : "=");
-  const whole = format(groups);
+  return toggleLastTie(text, clips);
+}
+
+/** Makes the last two that were named equal, or unequal if they are. */
+export function toggleLastTie(text, clips) {
+  const whole = format(parse(text, clips).groups);
   return whole.slice(0, -1).replace(/=$|$/, (tie) => (tie ? "" : "=")) + whole.at(-1);
 }
 

@@ -3,8 +3,9 @@
 import { $, download, make, setText, storage } from "./common.js";
 import { Player } from "./player.js";
 
-const GAP = 10;
-const MIN_TILE_WIDTH = 104;
+const GAP = 8;
+const CAPTION = 28;
+const MIN_TILE_WIDTH = 96;
 
 async function loadVideo(ticket, number) {
   const video = make("video", { muted: true, playsInline: true, preload: "auto", ariaHidden: true });
@@ -111,9 +112,12 @@ export class Viewer {
   }
 
   #makeTile(video, number) {
-    const badge = (className, text = "") => make("span", { className }, text);
-    const pick = make("button", { className: "pick", onclick: () => this.onPick(number) });
-    pick.append(video, badge("number", number), badge("place"), badge("ended", "ended"));
+    const span = (className, ...content) => make("span", { className }, ...content);
+    const isThumbnail = () => this.#enlarged && this.#enlarged !== number;
+    const onclick = () => (isThumbnail() ? this.enlarge(number) : this.onPick(number));
+    const ended = span("ended", span("word", "ended at "), `${video.duration.toFixed(1)} s`);
+    const caption = span("caption", span("number", number), span("place"), ended);
+    const pick = make("button", { className: "pick", onclick }, video, caption);
     const enlarge = make("button", {
       className: "enlarge",
       ariaLabel: `Enlarge clip ${number}`,
@@ -130,35 +134,38 @@ export class Viewer {
     const aspect = video.videoWidth / video.videoHeight || 1.5;
     const { clientWidth: width, clientHeight: height } = $("viewer");
     const across = (columns) => (width - GAP * (columns - 1)) / columns;
-    const down = (rows) => ((height - GAP * (rows - 1)) / rows) * aspect;
-    const fit = (columns) =>
-      Math.min(across(columns), Math.max(MIN_TILE_WIDTH, down(Math.ceil(count / columns))));
+    const down = (rows) => ((height - GAP * (rows - 1)) / rows - CAPTION) * aspect;
+    const fit = (columns) => Math.min(across(columns), down(Math.ceil(count / columns)));
 
-    let columns = 2; // two clips stay left and right
-    for (let other = 1; count > 2 && other <= count; other++) {
-      if (fit(other) > fit(columns)) columns = other;
-    }
-    let tile = fit(columns);
+    let columns = count;
+    for (let other = count - 1; other > 0; other--) if (fit(other) > fit(columns)) columns = other;
+    let tile = Math.max(fit(columns), Math.min(MIN_TILE_WIDTH, across(columns)));
     let large = tile;
     if (this.#enlarged) {
       columns = count - 1;
-      tile = Math.min(across(columns), down(5));
-      large = Math.min(width, (height - GAP) * aspect - tile);
+      tile = Math.min(across(columns), (height / 6) * aspect);
+      large = Math.min(width, (height - GAP - 2 * CAPTION) * aspect - tile);
     }
     const { style } = $("clips");
     style.setProperty("--aspect", aspect);
+    style.setProperty("--caption", `${CAPTION}px`);
     style.setProperty("--tile", `${Math.floor(tile)}px`);
     style.setProperty("--large", `${Math.floor(large)}px`);
     style.maxWidth = this.#enlarged ? "" : `${Math.ceil((tile + GAP) * columns)}px`;
   }
 
   #showTime() {
-    const { time, duration, paused, videos } = this.player;
-    const text = `${time.toFixed(1)} / ${duration.toFixed(1)} s`;
+    const { time, duration, paused, slowing, videos } = this.player;
+    const slowed = slowing < 0.95 ? `, slowed ${(1 / slowing).toFixed(1)}×` : "";
+    const text = `${time.toFixed(1)} / ${duration.toFixed(1)} s${slowed}`;
     $("scrub").value = duration && time / duration;
     $("scrub").ariaValueText = text;
     setText("time", text);
     $("play").ariaLabel = paused ? "Play" : "Pause";
-    videos.forEach((video, index) => this.#tiles[index].classList.toggle("over", video.ended));
+    videos.forEach((video, index) => {
+      const tile = this.#tiles[index];
+      tile.classList.toggle("over", video.ended);
+      tile.style.setProperty("--played", `${(100 * video.currentTime) / duration}%`);
+    });
   }
 }

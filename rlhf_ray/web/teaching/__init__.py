@@ -1,0 +1,1 @@
+"""The view of `teach`: the ranking view, with the agent beside it."""
