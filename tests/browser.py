@@ -25,6 +25,12 @@ _OFFLINE = [
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*, EXCLUDE localhost",
 ]
+_PHONE = {"is_mobile": True, "has_touch": True}
+SCREENS = {
+    "laptop": {"viewport": {"width": 1280, "height": 800}},
+    "upright": {"viewport": {"width": 390, "height": 844}, **_PHONE},
+    "sideways": {"viewport": {"width": 740, "height": 360}, **_PHONE},
+}
 script_errors = []  # uncaught in any page
 _running = []  # Playwright allows one instance per thread
 
@@ -59,6 +65,21 @@ def open_link(browser, link, **options):
     page = new_page(browser, **options)
     page.goto(link)
     return page
+
+
+def assert_on_screen(page, *selectors):
+    """All that they match is wholly in view, with no scrolling and nothing on top of it."""
+    for selector in selectors:
+        expect(page.locator(selector).first).to_be_visible()
+        are_in_view = page.locator(selector).evaluate_all(
+            """all => all.map(element => {
+                const { left, top, right, bottom } = element.getBoundingClientRect();
+                const onTop = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
+                return left > -1 && top > -1 && right < innerWidth + 1 && bottom < innerHeight + 1
+                    && (element.contains(onTop) || Boolean(onTop?.contains(element)));
+            })"""
+        )
+        assert all(are_in_view), (selector, are_in_view)
 
 
 def wait_until_playing(page, clips):
