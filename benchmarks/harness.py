@@ -99,7 +99,7 @@ def run_all(
         folder: (settings, seed)
         for name, (settings, seeds) in rows.items()
         for seed, folder in zip(seeds, folders[name], strict=True)
-        if not ((folder / "summary.json").exists() and Run(folder).summary["finished"])
+        if not Run(folder).is_finished
     }
     if jobs:
         choose_renderer()  # for the workers

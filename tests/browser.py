@@ -67,6 +67,13 @@ def open_link(browser, link, **options):
     return page
 
 
+def press(page, name):
+    """A button, with a finger where the screen takes one."""
+    within = page.get_by_role("dialog") if page.get_by_role("dialog").count() else page
+    button = within.get_by_role("button", name=name, exact=True)
+    button.tap() if page.evaluate("navigator.maxTouchPoints") else button.click()
+
+
 def assert_on_screen(page, *selectors):
     """All that they match is wholly in view, with no scrolling and nothing on top of it."""
     for selector in selectors:

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-from rlhf_ray import Config
+from rlhf_ray import Config, load_policy
 from rlhf_ray.envs.build import Env
 from rlhf_ray.envs.play import play_episode
 from rlhf_ray.envs.spaces import Spaces
@@ -54,6 +54,12 @@ def small(**settings):
     return Config(**(SMALL if "preset" in settings else BONUS) | settings)
 
 
+def teaching(**settings):
+    """The same, for `teach`."""
+    unscheduled = {k: v for k, v in SMALL.items() if k not in ("steps", "intervention_steps")}
+    return Config(**unscheduled | {"teacher": "human", "steps_per_answer": 500} | settings)
+
+
 def config_file(folder, **settings):
     path = folder / "settings.yaml"
     path.write_text(small(**settings).to_yaml())
@@ -75,6 +81,12 @@ def true_return(policy, env=None):
     """At the task of `Line`, whatever the policy's own env paid."""
     env = env or Env(small())
     return np.mean([prefers_the_target(play_episode(env, policy.choose, s)) for s in range(30)])
+
+
+def resting_place(run):
+    """Where on `Line` the run's policy ends, on average. The two wishes are -1 and 1."""
+    env, policy = Env(small()), load_policy(run)
+    return np.mean([play_episode(env, policy.choose, s).observations[-1, 0] for s in range(20)])
 
 
 def frames_of(video):

@@ -99,6 +99,10 @@ def prefers_the_target(clip):
     return float(closeness(clip.observations[1:, 0]).sum())
 
 
+def prefers_the_left(clip):
+    return float(closeness(-clip.observations[1:, 0]).sum())
+
+
 class Ledge(Line):
     """Pays 1 for each step, until one to the left."""
 

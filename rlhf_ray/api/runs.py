@@ -151,9 +151,10 @@ def _run(
     with closing(Store(run.feedback_path)) as store, mirrored(run, storage):
         run.save_config(config := start.config)
         (waiting := Orders(store.database)).drop_stale()
-        waiting.post(*(order for order in orders if order.do not in ENDINGS))
+        need_the_loop = () if run.is_finished else ENDINGS
+        waiting.post(*(order for order in orders if order.do not in need_the_loop))
         amend_while_stopped(run, store)
-        waiting.post(*(order for order in orders if order.do in ENDINGS))
+        waiting.post(*(order for order in orders if order.do in need_the_loop))
         if has_new_goal:
             begin_goal(run, store, preflight.steps_taken(run))
         with open_page(run, page, config) if config.asks_people else nullcontext() as people:

@@ -151,10 +151,12 @@ def choose_queries(
     asked: Iterable[Sequence[Episode]],
     shape: tuple[int, int],
     rng: np.random.Generator,
+    looks: np.ndarray | None = None,
 ) -> list[list[int]]:
     """`shape` is queries x clips. With members' `scores`, the sets they most disagree on.
 
-    A set that was asked before comes last, and the queries share as few clips as they can.
+    A set that was asked before comes last, and the queries share as few clips as they can. With
+    `looks`, from `guessed_scores`, clips from one start are passed over if they look too alike.
     """
     count, size = shape
     marks = [_mark(clip) for clip in clips]
@@ -178,6 +180,9 @@ def choose_queries(
         best = next(filter(is_new, ordered[0]), ordered[0][0])
         firsts = (next(filter(is_new, proposals), None) for proposals in ordered[1:])
         alike = [q for q in firsts if q is not None and uses[q].sum() <= uses[best].sum()]
+        if looks is not None:
+            least = _SAME_START_WORTH * disagreement(looks[:, best])
+            alike = [query for query in alike if disagreement(looks[:, query]) >= least]
         best = _from_one_start(alike, best, scores) if alike else best
         used.add(frozenset(marks[i] for i in best))
         uses[best] += 1

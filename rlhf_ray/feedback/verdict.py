@@ -11,6 +11,7 @@ import numpy as np
 _SURE = 1.9
 _CLEARLY_PREFERRED = 0.75
 _USEFUL_ACCURACY = 0.65
+_EARLY_ANSWERS = 12  # until then, even a careful teacher is often hard to predict
 TAUGHT_WORDS = {True: "yes", False: "no", None: "too little to tell"}
 
 
@@ -77,13 +78,11 @@ def outlook(answers: int, accuracy: float | None, predicts: bool | None) -> str:
     """How it is going, for someone who is teaching."""
     if not answers:
         return "It has no idea yet what you want. Rank some clips to show it."
-    if accuracy is None:
-        return "It is starting to learn from your rankings."
+    if accuracy is None or predicts is None or (not predicts and answers < _EARLY_ANSWERS):
+        return "It is still working out what you want. Keep ranking."
     share = f"it guesses {accuracy:.0%} of your choices ahead, where luck gives 50%."
     if predicts:
         return f"It has the idea: {share} Go on until you like what it does."
-    if predicts is None:
-        return f"It is still working out what you want: {share}"
     return f"It finds no pattern yet: {share} Judge every set of clips by the same thing."
 
 

@@ -130,6 +130,10 @@ class Run:
     def summary(self) -> dict[str, Any]:
         return json.loads(self.summary_path.read_bytes())
 
+    @property
+    def is_finished(self) -> bool:
+        return self.summary_path.exists() and self.summary["finished"]
+
     def save_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps({"version": FORMAT_VERSION} | summary, indent=2, allow_nan=False)
         write_atomically(self.summary_path, f"{text}\n".encode())

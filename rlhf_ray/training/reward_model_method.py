@@ -188,7 +188,9 @@ class RewardModelMethod(FeedbackMethod):
         if is_disputed:
             is_fitted = self.figures.rankings_fitted
             scores = self.fitting.scores(clips) if is_fitted else guessed_scores(clips, rng)
-        chosen = choose_queries(clips, scores, asked, (count, settings.clips_per_query), rng)
+        # With many steps between its queries, `teach` soon plays one start the same way each time.
+        looks = guessed_scores(clips, rng) if settings.open_ended else None
+        chosen = choose_queries(clips, scores, asked, (count, settings.clips_per_query), rng, looks)
         videos = self._film({i: parts[i] for query in chosen for i in query})
         return [
             Draft(tuple(clips[i] for i in query), tuple(videos[i] for i in query if i in videos))

@@ -110,7 +110,7 @@ def _score(candidate: Candidate, seed: int, inputs: TrialInputs) -> float:
         folder = Path(scratch, "run") if uri else inputs.folder / name
         if uri and Mirror(uri).files():
             Mirror(uri).fetch(folder)
-        if not (folder / "summary.json").exists() or not Run(folder).summary["finished"]:
+        if not Run(folder).is_finished:
             demonstrations = inputs.demonstrations.get((config.env, config.demos))
             people = partial(SharedTeacher, inputs.people, name) if inputs.people else None
             train_in(folder, config, demonstrations, people, uri)

@@ -119,9 +119,10 @@ def open_page(
 @contextmanager
 def open_owner_s_view(run: Run, store: Store, options: PageOptions) -> Iterator[None]:
     """Serve the page of a run that isn't training, from this process, and print its link."""
-    is_finished, config = run.summary_path.exists() and run.summary["finished"], run.config
+    config = run.config
+    state: State = "finished" if run.is_finished else "stopped"
     with (
-        _place(store, options, config, "finished" if is_finished else "stopped") as (port, address),
+        _place(store, options, config, state) as (port, address),
         closing(PageActor(run, options.host, port, config.replace(open_ended=False))) as page,
     ):
         page.wait_until_ready()

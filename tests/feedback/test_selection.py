@@ -77,3 +77,11 @@ def test_few_large_episodes_are_kept(megabytes, kept):
     past = PastEpisodes(small())
     past.add([Episode(frames, np.zeros(255, int), np.zeros(255), True, False) for _ in range(40)])
     assert len(past.recent) == kept
+
+
+def test_clips_from_one_start_that_look_the_same_are_passed_over_however_disputed():
+    clips = [episode([i, 0], [0], seed=max(1, i)) for i in range(6)]
+    scores = np.array([[1.5, -1.5, 0, 0, 2, -2], [-1.5, 1.5, 0, 0, -2, 2]])
+    looks = scores * [0, 0, 1, 1, 1, 1]
+    [chosen] = choose_queries(clips, scores, [], (1, 2), np.random.default_rng(0), looks)
+    assert sorted(chosen) == [4, 5]
