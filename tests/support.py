@@ -1,6 +1,7 @@
 """What many tests share."""
 
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -157,6 +158,12 @@ def running(log, *arguments, **kwargs):
         if process.is_running():
             process.kill()
             process.wait()
+
+
+def is_listening(port, process):
+    assert process.poll() is None
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
 
 
 def is_alive(process):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.browser import launch_browser, script_errors
+from tests.browser import SCREENS, launch_browser, script_errors
 from tests.web.support import Site
 
 
@@ -18,6 +18,11 @@ def browser(_chromium):
     for context in _chromium.contexts:
         context.close()
     assert not script_errors
+
+
+@pytest.fixture(params=SCREENS)
+def screen(request):
+    return SCREENS[request.param]
 
 
 @pytest.fixture

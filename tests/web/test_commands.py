@@ -1,9 +1,7 @@
 """Whole jobs through the real commands, with scripted labellers and a scripted player."""
 
 import json
-import os
 import re
-import signal
 
 import pytest
 from playwright.sync_api import expect
@@ -12,21 +10,8 @@ from rlhf_ray.config.config import Config
 from rlhf_ray.data.formats.reading import read_episodes
 from rlhf_ray.storage.run_folder import Run
 from tests.browser import open_link, submit_ranking, wait_until_playing
-from tests.support import cli, config_file, running, wait_for
-from tests.web.support import stored_answers
-
-
-def printed_link(log, process, title):
-    def look():
-        assert process.poll() is None, log.read_text()
-        return re.search(rf"^{title}: +(http\S+)\n", log.read_text(), re.MULTILINE)
-
-    return wait_for(look)[1]
-
-
-def press_ctrl_c(process):
-    os.killpg(process.pid, signal.SIGINT)  # to the whole group, as a terminal does
-    return process.wait(120)
+from tests.support import cli, config_file, running
+from tests.web.support import press_ctrl_c, printed_link, stored_answers
 
 
 def test_a_team_ranks_during_training_and_after_it_and_resume_learns_from_both(tmp_path, browser):

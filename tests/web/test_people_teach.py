@@ -1,6 +1,5 @@
 """People's rankings, from a real browser to the learner's rewards."""
 
-import re
 from contextlib import closing
 
 import numpy as np
@@ -24,11 +23,7 @@ from tests.support import (
     true_return,
     wait_for,
 )
-from tests.toy_envs import prefers_the_target
-
-
-def link_in(log):
-    return wait_for(lambda: re.search(r"Labelling page: (\S+)\n", log.read_text()))[1]
+from tests.web.support import best_first, is_showing_a_query, printed_link
 
 
 def test_a_ranking_in_the_browser_changes_the_learner_s_rewards_by_exactly_the_bonuses(
@@ -78,7 +73,7 @@ def test_three_scripted_labellers_teach_a_task_that_has_no_reward(tmp_path):
         running(log, "train", "--config", settings, "--out", run.path) as process,
         launch_browser() as browser,
     ):
-        link = link_in(log)
+        link = printed_link(log, process, "Labelling page")
         with closing(Store(run.feedback_path)) as store:
             pages = [open_link(browser, link) for _ in range(3)]
             # Scripts answer so fast that two could take a batch before the third looks.
@@ -108,23 +103,3 @@ def test_no_untrained_network_reaches_the_return_that_counts_as_taught():
                 true_return(Policy(spaces, architecture, get_weights(QNetwork(architecture))))
             )
     assert max(returns) < TAUGHT_RETURN
-
-
-def is_showing_a_query(page):
-    return page.locator("#clips video:visible").count() == 5
-
-
-def best_first(page, store):
-    """What a person would type. Each clip on screen is told by its video's bytes."""
-    shown = page.evaluate(
-        """() => Promise.all([...document.querySelectorAll("#clips video")].map(
-            async video => [...new Uint8Array(await (await fetch(video.src)).arrayBuffer())]))"""
-    )
-    values = {
-        store.video(query.key, position): prefers_the_target(clip)
-        for query in store.queries()
-        for position, clip in enumerate(query.clips)
-    }
-    return "".join(
-        str(number + 1) for number in np.argsort([-values[bytes(video)] for video in shown])
-    )

@@ -140,7 +140,7 @@ def _curves(run: Run, store: Store, config: Config) -> dict[str, Any]:
     has_reward = config.uses_env_reward or any(row.get("train/return") for row in history)
     shown = CURVES if has_reward else CURVES[2:]
     return {
-        "has_reward": has_reward,
+        "uses_env_reward": config.uses_env_reward,
         "env_steps": max(history[-1]["env_steps"] if history else 0, asked_at or 0),
         "curves": {name: points for name in shown if (points := _curve(history, name))},
     }

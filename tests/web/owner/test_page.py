@@ -1,12 +1,23 @@
 """The owner's view, in Chromium."""
 
 import json
+import shutil
 
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from rlhf_ray.feedback.query import Answer
-from tests.browser import open_link
+from tests.browser import new_page, open_link
+from tests.support import ROOT
+from tests.web.support import video
+
+# As a browser treats a tab that has long been in the background.
+IN_THE_BACKGROUND = """
+    Object.defineProperty(document, "hidden", { get: () => window.isHidden });
+    const later = setTimeout;
+    window.setTimeout = (act, ms, ...rest) => later(act, window.isHidden ? 600_000 : ms, ...rest);
+"""
 
 
 def log(run, *rows):
@@ -25,7 +36,7 @@ def test_the_owner_sees_the_curve_and_the_team_as_they_change(serve, browser):
 
     rows = page.locator("#labellers tr")
     expect(rows.nth(0).locator("> *")).to_have_text(
-        [name, "2", "7.0 s", "67%", "\N{EN DASH}", "14.0 s", "1"]
+        [name, "Manage", "2", "7.0 s", "67%", "\N{EN DASH}", "14.0 s", "1"]
     )
     expect(rows.nth(2).locator("th")).to_have_text("labeller-3")
     expect(page.locator("polyline")).to_have_count(1)
@@ -55,4 +66,31 @@ def test_the_owner_sees_the_verdict_and_each_labeller_s_trust(serve, browser):
     page = open_link(browser, site.owner_link)
     expect(page.locator("#verdict h2")).to_have_text("Taught: no.")
     expect(page.locator("#verdict")).to_contain_text("earlier ones in 25% of pairs")
-    expect(page.locator("#labellers td").nth(3)).to_have_text("20%")
+    expect(page.locator("#labellers td").nth(4)).to_have_text("20%")
+
+
+@pytest.mark.parametrize("is_hidden", [True, False], ids=["background", "front"])
+def test_the_view_shows_the_end_and_the_delivered_policy(serve, browser, screen, is_hidden):
+    site = serve(env="tests.toy_envs:Line", env_kwargs={"sleep": 60})  # filming never ends
+    site.page.publish("waiting", 1)
+    site.run.snapshot_path(5).parent.mkdir()
+    shutil.copy(ROOT / "tests/stored/v1-bonus/policy.safetensors", site.run.snapshot_path(5))
+    log(site.run, *({"env_steps": step, "train/return": step} for step in (1, 2)))
+    page = new_page(browser, **screen)
+    page.add_init_script(IN_THE_BACKGROUND)
+    page.goto(site.owner_link)
+    expect(page.locator("#policy-caption")).to_have_text("Filming the newest policy…")
+    for axis in ("Env steps", "Return"):
+        expect(page.locator("#main-chart svg").get_by_text(axis, exact=True)).to_be_visible()
+    page.evaluate("isHidden => (window.isHidden = isHidden)", is_hidden)
+
+    site.run.video_path.write_bytes(video(0))
+    site.run.report_path.write_text("<h1>The report</h1>")
+    site.page.publish("finished", 1)
+    site.page.close()
+
+    expect(page.locator("#state")).to_have_text("Finished")
+    expect(page.locator("#policy-caption")).to_have_text("As delivered")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Open the report").click()
+    expect(opened.value.locator("h1")).to_have_text("The report")

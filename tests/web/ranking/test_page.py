@@ -5,23 +5,17 @@ from playwright.sync_api import expect
 
 from rlhf_ray.web.access import invitations
 from rlhf_ray.web.ranking import leases
-from tests.browser import new_page, open_link, submit_ranking, wait_until_playing
-from tests.web.support import EPSILON, REWARD, filmed_query, positions_on_screen
+from tests.browser import new_page, open_link, press, submit_ranking, wait_until_playing
+from tests.web.support import (
+    EPSILON,
+    REWARD,
+    filmed_query,
+    positions_on_screen,
+    ranks_as_shown,
+    videos,
+)
 
 PHONE = {"viewport": {"width": 360, "height": 680}, "has_touch": True, "is_mobile": True}
-
-
-def ranks_as_shown(answer, shown):
-    assert list(answer.display_order) == shown
-    return [answer.ranks[position] for position in shown]
-
-
-def videos(page, attribute):
-    return page.eval_on_selector_all("#clips video", f"all => all.map(v => v.{attribute})")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).tap()
 
 
 def test_a_typed_ranking_is_previewed_and_lands_on_the_clips_that_were_shown(serve, browser):
@@ -55,7 +49,7 @@ def test_a_typed_ranking_is_previewed_and_lands_on_the_clips_that_were_shown(ser
     assert ranks_as_shown(typed, second) == [5, 4, 3, 2, 1]
     assert unsure.ranks is None
     assert tied.seconds > 0
-    expect(page.locator("#progress-text")).to_have_text("3 of 3 queries done")
+    expect(page.locator("#progress-text")).to_have_text("3 of 3 rankings done")
 
 
 def test_eight_clips_are_ranked_by_tapping_on_a_dark_phone(serve, browser):
@@ -68,7 +62,7 @@ def test_eight_clips_are_ranked_by_tapping_on_a_dark_phone(serve, browser):
         box = control.bounding_box()
         assert 0 <= box["x"] <= 360 - box["width"] and box["y"] + box["height"] <= 680
     expect(page.locator("#app")).to_have_css("background-color", "rgb(15, 18, 24)")
-    for name in ["Clip 4", "Clip 8", "Clip 4, 1st", "Tie", "Clip 7", "Clip 1", "Undo"]:
+    for name in ["Clip 4", "Clip 8", "Clip 4, 1st", "Clip 7", "Tie 8 & 7", "Clip 1", "Undo"]:
         press(page, name)
     for clip in "65432":
         press(page, f"Clip {clip}")
@@ -84,7 +78,7 @@ def test_two_clips_take_left_right_and_equal(serve, browser):
     page = open_link(browser, site.link)
     choices = [
         (lambda: page.keyboard.press("ArrowLeft"), [1, 2]),
-        (page.get_by_role("button", name="Right").click, [2, 1]),
+        (page.get_by_role("button", name="2 is better").click, [2, 1]),
         (page.get_by_role("button", name="Equal", exact=True).click, [1.5, 1.5]),
     ]
     for choose, ranks in choices:
@@ -144,7 +138,7 @@ def test_the_page_follows_the_run_from_waiting_to_finished(serve, browser):
     site.page.publish("training", 4)
     page = open_link(browser, site.link)
     expect(page.locator("#message-title")).to_have_text("Waiting for the next clips")
-    expect(page.locator("#progress-text")).to_have_text("0 of 4 queries done")
+    expect(page.locator("#progress-text")).to_have_text("0 of 4 rankings done")
 
     site.store.add_query(*filmed_query("late"))
     wait_until_playing(page, 3)

@@ -8,8 +8,9 @@ import { STATES, follow, showFile, showVideo } from "./follow.js";
 import { percent, showTeam, startTeam } from "./team.js";
 
 const RETURNS = { "train/return": "Return in training", "eval/return": "Greedy return" };
+const LEARNED = { "train/learned_return": "Learned return" };
+const UNUSED = { "train/return": "The env's own return" };
 const SMALL_CHARTS = {
-  "train/learned_return": "Learned return",
   "reward_model/held_out_accuracy": "Held-out accuracy",
   "train/epsilon": "Epsilon",
 };
@@ -53,15 +54,14 @@ async function show(overview) {
   $("reward").hidden = !picture;
 }
 
-function showCurves({ curves, has_reward: hasReward }) {
+function showCurves({ curves, uses_env_reward: usesEnvReward }) {
   const present = (names) =>
     Object.entries(names)
       .filter(([key]) => curves[key])
       .map(([key, name]) => ({ name, points: curves[key] }));
-  const others = present(SMALL_CHARTS);
-  const isLearned = !hasReward && curves["train/learned_return"];
-  const returns = isLearned ? [others.shift()] : present(RETURNS);
-  if (returns.length) drawChart($("main-chart"), returns, isLearned ? "Learned return" : "Return", 290);
+  const returns = present(usesEnvReward ? RETURNS : LEARNED);
+  const others = present({ ...(usesEnvReward ? LEARNED : UNUSED), ...SMALL_CHARTS });
+  if (returns.length) drawChart($("main-chart"), returns, usesEnvReward ? "Return" : "Learned return", 290);
   const holders = others.map(() => make("div"));
   $("small-charts").replaceChildren(
     ...others.map(({ name }, index) =>

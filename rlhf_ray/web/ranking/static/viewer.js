@@ -132,7 +132,8 @@ export class Viewer {
     const [video, count] = [this.player.videos[0], this.#tiles.length];
     if (!video) return;
     const aspect = video.videoWidth / video.videoHeight || 1.5;
-    const { clientWidth: width, clientHeight: height } = $("viewer");
+    // These are rounded, and a row that is too wide by a fraction would wrap.
+    const [width, height] = [$("viewer").clientWidth - 1, $("viewer").clientHeight - 1];
     const across = (columns) => (width - GAP * (columns - 1)) / columns;
     const down = (rows) => ((height - GAP * (rows - 1)) / rows - CAPTION) * aspect;
     const fit = (columns) => Math.min(across(columns), down(Math.ceil(count / columns)));
@@ -164,7 +165,7 @@ export class Viewer {
     $("play").ariaLabel = paused ? "Play" : "Pause";
     videos.forEach((video, index) => {
       const tile = this.#tiles[index];
-      tile.classList.toggle("over", video.ended);
+      tile.classList.toggle("over", video.ended || video.currentTime > video.duration - 0.001);
       tile.style.setProperty("--played", `${(100 * video.currentTime) / duration}%`);
     });
   }

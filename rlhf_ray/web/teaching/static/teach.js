@@ -58,7 +58,7 @@ async function show(overview) {
     await showVideo($("now"), "newest", videos);
     stepsOnScreen = videos.newest?.steps ?? null;
     setText("now-title", isFinished ? "As delivered" : "Now");
-    setText("now-caption", isFinished ? "" : (videos.newest?.caption ?? ""));
+    setText("now-caption", isFinished ? "" : (videos.newest?.caption ?? "Being filmed…"));
   }
   $("content").disabled = !can.includes("finish") || !videos.newest;
   await showFile($("report"), "report.html", isFinished && overview.report);
