@@ -28,13 +28,18 @@ class RunResult:
     config: Config
     summary: dict[str, Any]
     history: list[dict[str, float]]
+    given_as: str = ""  # where that isn't `path`, as with a mirror
 
     @classmethod
-    def read(cls, path: Path) -> "RunResult":
+    def read(cls, path: Path, given_as: str = "") -> "RunResult":
         run = Run.open(path)
         if not (path / "summary.json").exists():
             raise UserError(f"{path} has no results yet: go on with `rlhf-ray resume {path}`.")
-        return cls(path, run.config, run.summary, run.history())
+        return cls(path, run.config, run.summary, run.history(), given_as)
+
+    @property
+    def location(self) -> str:
+        return self.given_as or str(self.path)
 
     def series(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         points = sorted((row["env_steps"], row[name]) for row in self.history if name in row)
@@ -61,9 +66,11 @@ class RunResult:
         sql = "SELECT DISTINCT step FROM queries WHERE NOT copied"
         return self._from_the_store(lambda database: [step for (step,) in database.run(sql)])
 
-    @property
+    @cached_property
     def labellers(self) -> list[Labeller]:
-        return self._from_the_store(lambda database: Team(database).table()[0])
+        """Those who answered."""
+        everyone = self._from_the_store(lambda database: Team(database).table()[0])
+        return [each for each in everyone if each.answers]
 
     def _from_the_store(self, read: Callable[[Database], list]) -> list:
         if not (path := Run(self.path).feedback_path).exists():
@@ -106,14 +113,15 @@ class RunResult:
 
     @property
     def offline_changes(self) -> list[tuple[int, float]]:
-        """For each offline phase: the intervention that it followed (0 if none), and the change."""
-        changes, intervention = [], 0
+        """Each intervention (0 for none yet), and the change over the offline phases after it."""
+        changes: dict[int, float] = {}
+        intervention = 0
         for row in self.history:
             intervention = int(row.get("feedback/intervention", intervention))
             if "offline/return_after" in row:
                 change = row["offline/return_after"] - row["offline/return_before"]
-                changes.append((intervention, change))
-        return changes
+                changes[intervention] = changes.get(intervention, 0) + change
+        return list(changes.items())
 
     def figures(self) -> dict[str, float]:
         threshold, score = self.summary["reward_threshold"], self.summary["score"]

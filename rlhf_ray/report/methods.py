@@ -1,8 +1,10 @@
-"""Which runs are samples of one method."""
+"""Which runs are samples of one method, and what to call it."""
 
+import os
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from rlhf_ray.report.measures import RunResult
@@ -11,23 +13,41 @@ Methods = Mapping[str, Sequence[RunResult]]
 
 # Runs that differ only in these are the same method.
 _INCIDENTAL = {"seed", "out", "device", "num_env_runners", "checkpoint_seconds"}
-_MOST_SETTINGS_IN_A_NAME = 2
+MOST_SETTINGS_IN_A_NAME = 2
 _INSTRUCTIONS_SHOWN = 40  # characters
 
 
 def group_by_settings(records: Sequence[RunResult]) -> dict[str, list[RunResult]]:
-    """Each has a seed once, and is named by its settings or, if many differ, its first folder."""
+    """Methods are named by the settings in which they differ, and have each seed once."""
     methods: dict[str, dict[int, list[RunResult]]] = defaultdict(lambda: defaultdict(list))
-    differing = differences(records)
-    for record, own in zip(records, differing, strict=True):
+    for record, own in zip(records, differences(records), strict=True):
         methods[", ".join(own) or record.config.env][record.config.seed].append(record)
-    groups = [[max(same, key=_progress) for same in seeds.values()] for seeds in methods.values()]
-    names = list(methods)
-    if len(differing[0]) > _MOST_SETTINGS_IN_A_NAME:
-        names = [group[0].path.absolute().name for group in groups]
-        if len(set(names)) < len(names):
-            names = [f"{number}. {name}" for number, name in enumerate(names, 1)]
-    return dict(zip(names, groups, strict=True))
+    return {
+        name: [max(same, key=_progress) for same in seeds.values()]
+        for name, seeds in methods.items()
+    }
+
+
+def short_names(methods: Methods) -> list[str]:
+    """Their own if few settings differ, and otherwise their folders'."""
+    if len(differences([records[0] for records in methods.values()])[0]) <= MOST_SETTINGS_IN_A_NAME:
+        return list(methods)
+    for depth in (1, 2):
+        names = [_folders(records, depth) for records in methods.values()]
+        if len(set(names)) == len(names) and "*" not in names:
+            return names
+    return [f"{number}. {name}" for number, name in enumerate(names, 1)]
+
+
+def _folders(records: Sequence[RunResult], depth: int) -> str:
+    """The end of their paths, as a shell's pattern."""
+    paths = (
+        record.location if "://" in record.location else record.path.resolve() for record in records
+    )
+    ends = ["/".join(PurePath(path).parts[-depth:]) for path in paths]
+    if len(set(ends)) == 1:
+        return ends[0]
+    return os.path.commonprefix(ends).rstrip("0123456789") + "*"  # noqa: RUF071
 
 
 def differences(records: Sequence[RunResult]) -> list[list[str]]:

@@ -1,12 +1,11 @@
 """One self-contained HTML file about some runs or a search, and its figures as CSV."""
 
-import base64
 import csv
 import io
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
@@ -17,11 +16,11 @@ import jinja2
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.export import inert
 from rlhf_ray.feedback.verdict import in_words
-from rlhf_ray.report import plots, tables
+from rlhf_ray.report import plots, sources, tables
 from rlhf_ray.report.measures import RunResult
-from rlhf_ray.report.methods import Methods, differences, group_by_settings
+from rlhf_ray.report.media import embedded_media
+from rlhf_ray.report.methods import MOST_SETTINGS_IN_A_NAME, Methods, group_by_settings, short_names
 from rlhf_ray.report.outputs import DEFAULT_NAME, ReportFiles
-from rlhf_ray.report.tables import TextTable
 from rlhf_ray.storage.mirror import readable
 from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, check_version
 
@@ -44,9 +43,10 @@ def write_report(
         if search:
             methods = search_methods(searches[0], search)
         else:
-            methods = group_by_settings([RunResult.read(folder) for folder in given])
+            runs = [RunResult.read(folder, os.fspath(each)) for folder, each in given.items()]
+            methods = group_by_settings(runs)
             counted = {record.path for records in methods.values() for record in records}
-            if left_out := [os.fspath(given[folder]) for folder in given if folder not in counted]:
+            if left_out := [run.location for run in runs if run.path not in counted]:
                 repeats = (
                     "Left out, as each repeats the settings and seed of a run that is counted: "
                     f"{', '.join(left_out)}."
@@ -57,8 +57,8 @@ def write_report(
                 f"These runs are {len(methods)} methods, and a report takes {_MOST_METHODS}: "
                 "give fewer."
             )
-        places = {folder: os.fspath(location) for folder, location in given.items()}
-        html = _render(methods, search, repeats, places)
+        names = _candidate_names(methods, search) if search else short_names(methods)
+        html = _render(dict(zip(names, methods.values(), strict=True)), search, repeats)
     outputs.write(html, _figures_csv(methods))
     return outputs
 
@@ -81,80 +81,54 @@ def search_methods(folder: Path, search: dict[str, Any]) -> dict[str, list[RunRe
     """The rerun on fresh seeds if there was one, since a best-of-many score flatters."""
     shown = search["confirmation"] or search["candidates"][:_MOST_CANDIDATES_SHOWN]
     methods = {
-        c["name"]: [RunResult.read(folder / run) for run in c["runs"]] for c in shown if c["runs"]
+        c["name"]: [RunResult.read(folder / run, run) for run in c["runs"]]
+        for c in shown
+        if c["runs"]
     }
     if not methods:
         raise UserError(f"{folder} has no finished run yet: run its `rlhf-ray tune` command again.")
     return methods
 
 
-def _render(
-    methods: Methods, search: dict[str, Any] | None, repeats: str, places: Mapping[Path, str]
-) -> str:
-    only, *others = (record for records in methods.values() for record in records)
-    shown = [make(methods) for make in tables.MAKERS]
-    if not others:
-        shown.append(tables.labellers_table(only))
-    elif not search:
-        shown.append(_runs_table(methods, places))
-    context: dict[str, Any] = {
-        "verdict": [] if others else in_words(only.summary, "RUN"),
-        "verdicts": tables.verdict_table(methods),
-        "envs": sorted({record.config.env for records in methods.values() for record in records}),
-        "curves": plots.learning_curves(methods),
-        "colours": {name: plots.colour_of(number) for number, name in enumerate(methods)},
-        "has_others": bool(others),
-        "has_bands": tables.has_several_runs(methods),
-        "has_queries": any(record.asked_at for record in (only, *others)),
-        "tables": [table for table in shown if table.rows],
-        "repeats": repeats,
-        "is_confirmation": bool(search and search["confirmation"]),
+def _candidate_names(methods: Methods, search: dict[str, Any]) -> list[str]:
+    """Those with many settings go by their place in the table of candidates."""
+    numbered = {
+        each["name"]: f"candidate {place}"
+        for place, each in enumerate(search["candidates"], 1)
+        if len(each["settings"]) > MOST_SETTINGS_IN_A_NAME
     }
+    return [numbered.get(name, name) for name in methods]
+
+
+def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> str:
+    runs = [record for records in methods.values() for record in records]
+    is_alone = len(runs) == 1
+    shown = [*(make(methods) for make in tables.MAKERS), sources.labellers_table(runs)]
+    moot = ["Method"] * is_alone + ["Runs", "Fell in"] * (not tables.has_several_runs(methods))
+    context: dict[str, Any] = {
+        "envs": sorted({record.config.env for record in runs}),
+        "repeats": repeats,
+        "curves": plots.learning_curves(methods),
+        "has_bands": tables.has_several_runs(methods),
+        "has_queries": any(record.asked_at for record in runs),
+        "has_threshold": plots.shared_threshold(runs) is not None,
+        **embedded_media(next(iter(methods.values()))),
+    }
+    if is_alone:
+        context["verdict"] = in_words(runs[0].summary, runs[0].location)
+    else:
+        context["verdicts"] = tables.verdict_table(methods).without()
+        context["colours"] = {name: plots.colour_of(number) for number, name in enumerate(methods)}
+        shown.append(sources.methods_table(methods))
     if search:
         scored = [each for each in search["candidates"] if each["objective"] is not None]
-        context["candidates"] = _candidates_table(search)
+        context["is_confirmation"] = bool(search["confirmation"])
+        context["candidates"] = sources.candidates_table(search).without()
         if scored and scored[0]["settings"]:
             context["objectives"] = plots.objective_against_settings(scored, search["objective"])
-    # Of the first method's runs, the first that has one: not the best, which would flatter.
-    for name, file, kind in (
-        ("video", "policy.mp4", "video/mp4"),
-        ("reward", "learned_reward.png", "image/png"),
-    ):
-        paths = (record.path / file for record in next(iter(methods.values())))
-        if path := next(filter(Path.exists, paths), None):
-            context[name] = _embedded(path.read_bytes(), kind)
+    context["tables"] = [table.without(*moot) for table in shown if table.rows]
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return jinja2.Environment(autoescape=True).from_string(template).render(context)
-
-
-def _runs_table(methods: Methods, places: Mapping[Path, str]) -> TextTable:
-    settings = differences([records[0] for records in methods.values()])
-    rows = [
-        [name, ", ".join(places[record.path] for record in records), ", ".join(own)]
-        for (name, records), own in zip(methods.items(), settings, strict=True)
-    ]
-    note = "Runs that differ only in their seed are one method."
-    return TextTable("Methods", note, ["Method", "Folders", "Settings that differ"], rows)
-
-
-def _candidates_table(search: dict[str, Any]) -> TextTable:
-    rows = [
-        [
-            each["name"],
-            "" if each["objective"] is None else f"{each['objective']:,.1f}",
-            str(len(each["runs"])),
-            each["error"] or ("" if each["is_complete"] else "stopped early"),
-        ]
-        for each in search["candidates"]
-    ]
-    note = "Best first, by the mean over seeds. The best of many scores is partly luck."
-    return TextTable(
-        "Candidates", note, ["Candidate", search["objective"].replace("_", " "), "Seeds", ""], rows
-    )
-
-
-def _embedded(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _figures_csv(methods: Methods) -> str:

@@ -9,18 +9,20 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.methods import Methods
 from rlhf_ray.report.statistics import mean_band
 
 _POINTS = 200
+_ACCURACY = "reward_model/held_out_accuracy"
+_MARK_ROWS = 10  # as many as there are colours
 _TITLES = {
     "greedy": "Greedy return",
     "training": "Training return, smoothed",
     "train/learned_return": "Learned return",
-    "reward_model/held_out_accuracy": "Held-out accuracy",
+    _ACCURACY: "Held-out accuracy",
 }
 _PANEL_INCHES = (3.8, 2.7)
 _INK = "#010203"  # stands for the colour of the page's text
@@ -43,7 +45,8 @@ def _svg(axes: Axes) -> str:
     figure: Any = axes.figure
     image, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
     _unframed(figure).savefig(image, format="svg", transparent=True, metadata=no_metadata)
-    return "<svg" + image.getvalue().partition("<svg")[2].replace(_INK, "currentColor")
+    svg = "<svg" + image.getvalue().partition("<svg")[2]
+    return svg.replace(_INK, "currentColor").replace('<g id="asked"', '<g class="asked"')
 
 
 def _unframed(figure: Figure) -> Figure:
@@ -67,8 +70,22 @@ def plain(text: object) -> str:
 
 @matplotlib.rc_context(_IN_PAGE)
 def learning_curves(methods: Methods) -> list[str]:
-    """An SVG for each measure."""
-    return [_svg(draw_curves(_panel(), name, methods)) for name in curve_names(methods)]
+    """An SVG for each measure that some run has."""
+    everything = [record for records in methods.values() for record in records]
+    return [
+        _svg(draw_curves(_panel(), name, methods))
+        for name in curve_names(methods)
+        if any(len(_curve(record, name)[0]) for record in everything)
+    ]
+
+
+def _curve(record: RunResult, name: str) -> tuple[np.ndarray, np.ndarray]:
+    return record.series(name) if "/" in name else getattr(record, name)
+
+
+def shared_threshold(records: Sequence[RunResult]) -> float | None:
+    thresholds = {r.summary["reward_threshold"] if r.has_env_reward else None for r in records}
+    return thresholds.pop() if len(thresholds) == 1 else None
 
 
 def curve_names(methods: Methods) -> list[str]:
@@ -85,9 +102,12 @@ def draw_curves(axes: Axes, name: str, methods: Methods) -> Axes:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     for number, (label, records) in enumerate(methods.items()):
         _draw_method(axes, name, records, plain(label), number)
-    threshold = everything[0].summary["reward_threshold"]
+    threshold = shared_threshold(everything)
     if threshold is not None and "/" not in name:
         axes.axhline(threshold, color="0.5", linewidth=0.7, linestyle="--")
+    if name == _ACCURACY:
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return axes
 
 
@@ -95,7 +115,7 @@ def _draw_method(
     axes: Axes, name: str, records: Sequence[RunResult], label: str | None, row: int
 ) -> None:
     colour = colour_of(row)
-    curves = [record.series(name) if "/" in name else getattr(record, name) for record in records]
+    curves = [_curve(record, name) for record in records]
     # A finished run keeps its last value. Where an unfinished one will go isn't known.
     ends = [None if record.is_finished else np.nan for record in records]
     ends = [end for end, curve in zip(ends, curves, strict=True) if len(curve[0])]
@@ -108,8 +128,18 @@ def _draw_method(
     axes.plot(grid, mean, color=colour, label=label, marker="o" if grid[0] == grid[-1] else "")
     axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
     marks = max((record.asked_at for record in records), key=len)
-    heights = np.full(len(marks), 0.025 + 0.035 * row)
-    axes.plot(marks, heights, "^", color=colour, markersize=5, transform=axes.get_xaxis_transform())
+    heights = np.full(len(marks), 0.025 + 0.035 * (row % _MARK_ROWS))
+    whole_at_the_edges: Any = {"clip_on": False, "in_layout": False}
+    axes.plot(
+        marks,
+        heights,
+        "^",
+        color=colour,
+        markersize=5,
+        transform=axes.get_xaxis_transform(),
+        gid="asked",
+        **whole_at_the_edges,
+    )
 
 
 @matplotlib.rc_context(_IN_PAGE)

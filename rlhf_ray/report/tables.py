@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -29,6 +29,16 @@ class TextTable:
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+
+    def without(self, *titles: str) -> "TextTable":
+        """Those columns go, and so do any that are empty."""
+        kept = [
+            column
+            for column, title in enumerate(self.header)
+            if title not in titles and any(row[column] for row in self.rows)
+        ]
+        header, *rows = ([row[column] for column in kept] for row in (self.header, *self.rows))
+        return replace(self, header=header, rows=rows)
 
 
 def spelled(estimate: Estimate, form: str = ",.0f") -> str:
@@ -80,7 +90,6 @@ def _final_return_cell(records: Sequence[RunResult]) -> str:
 
 
 _COSTS = {
-    "Queries": ("queries_answered", ".1f"),
     "Seconds of video": ("video_seconds", ",.0f"),
     "Labeller minutes": ("labeller_minutes", ".1f"),
     "Seconds": ("wall_seconds", ",.0f"),
@@ -90,6 +99,10 @@ _COSTS = {
 def _mean_cell(records: Sequence[RunResult], figure: str, form: str) -> str:
     known = [value for value in _values(records, figure) if not math.isnan(value)]
     return format(np.mean(known), form) if known else ""
+
+
+def _queries_cell(records: Sequence[RunResult]) -> str:
+    return _mean_cell(records, "queries_answered", ",.1f" if len(records) > 1 else ",.0f")
 
 
 def has_several_runs(methods: Methods) -> bool:
@@ -106,7 +119,7 @@ def verdict_table(methods: Methods) -> TextTable:
         tally = (
             f"{word}: {verdicts.count(v)}" for v, word in TAUGHT_WORDS.items() if v in verdicts
         )
-        row = [name, ", ".join(tally)]
+        row = [name, ", ".join(tally) if len(records) > 1 else TAUGHT_WORDS[verdicts[0]]]
         for figure in ("held_out_accuracy", "preferred_to_earlier"):
             known = [share for r in records if (share := r.summary.get(figure)) is not None]
             row.append(f"{np.mean(known):.0%}" if known else "")
@@ -123,8 +136,10 @@ def results_table(methods: Methods) -> TextTable:
     rows = []
     for name, records in methods.items():
         means = [_mean_cell(records, figure, form) for figure, form in _COSTS.values()]
-        rows.append([name, str(len(records)), _final_return_cell(records), *means])
-    header = ["Method", "Runs", "Final return", *_COSTS]
+        rows.append(
+            [name, str(len(records)), _final_return_cell(records), _queries_cell(records), *means]
+        )
+    header = ["Method", "Runs", "Final return", "Queries", *_COSTS]
     note = (
         "The return is the delivered policy's on fresh episodes: the interquartile mean over runs, "
         "with its 95% bootstrap interval. The other columns are means per run."
@@ -145,11 +160,19 @@ def steps_table(methods: Methods) -> TextTable:
         f"Training, to {goal}": "training_steps_to_threshold",
     }
     everything = [record for records in methods.values() for record in records]
-    if not any(record.climbs_through_zero for record in everything):
+    envs_from_below = {record.config.env for record in everything if record.climbs_through_zero}
+    if not envs_from_below:
         columns = {title: name for title, name in columns.items() if not name.endswith("_to_0")}
-    rows = [[name, *(_steps_cell(rs, f) for f in columns.values())] for name, rs in methods.items()]
-    if not any(r.has_env_reward and r.summary["reward_threshold"] is not None for r in everything):
-        rows = []
+
+    def cell(records: Sequence[RunResult], figure: str) -> str:
+        is_moot = figure.endswith("_to_0") and records[0].config.env not in envs_from_below
+        return "" if is_moot else _steps_cell(records, figure)
+
+    rows = [
+        [name, *(cell(records, figure) for figure in columns.values())]
+        for name, records in methods.items()
+        if any(r.has_env_reward and r.summary["reward_threshold"] is not None for r in records)
+    ]
     note = has_several_runs(methods) * (
         "Interquartile means with 95% intervals. A run that stopped before it got there shows only "
         "that it needed more steps than it had: where that matters, the figure is a bound. "
@@ -214,27 +237,6 @@ def _comparison_row(a: str, b: str, measure: str, result: Comparison, share: str
         verdict = "these seeds can't tell them apart, and some runs stopped too soon to compare"
     is_open = (chance.value, chance.at_most) == (0, 1)
     return [a, b, measure, "unknown" if is_open else spelled(chance, ".2f"), share, verdict]
-
-
-def labellers_table(run: RunResult) -> TextTable:
-    """Of people: a simulation takes no time."""
-
-    def cell(value: float | None, form: str) -> str:
-        return "" if value is None else format(value, form)
-
-    trust = run.summary.get("trust", {})
-    rows = [
-        [
-            each.name + " (left out)" * each.left_out,
-            *(str(each.answers), str(each.cant_tell), cell(each.median_seconds, ".1f")),
-            *(cell(each.agreement, ".0%"), cell(trust.get(each.name), ".0%")),
-        ]
-        for each in run.labellers
-        if each.median_seconds is not None
-    ]
-    header = ["Labeller", "Answers", "Can't tell", "Median seconds", "Agreement", "Trust"]
-    note = "Agreement is with others who ranked the same clips, where guessing gives 50%."
-    return TextTable("Labellers", note, header, rows)
 
 
 MAKERS = (results_table, steps_table, comparison_table, offline_table)

@@ -49,7 +49,7 @@ def test_earlier_reports_are_replaced(run, tmp_path):
     Path("report.csv").write_bytes(f"{RELEASED_HEADER}\r\n".encode())
     for each, steps in ((run, 2_000), (made_up_run(tmp_path / "later", 7_000), 7_000)):
         write_report([each])
-        assert f"<td>{steps:,}</td>" in Path("report.html").read_text()
+        assert f">{steps:,}</td>" in Path("report.html").read_text()
         assert f",{steps}," in Path("report.csv").read_text()
 
 

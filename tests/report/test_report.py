@@ -93,6 +93,7 @@ def test_methods_are_compared_and_users_text_stays_text(tmp_path):
     rlhf_ray.write_report(runs, tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text()
     assert "<b>" not in html
+    html = re.sub(' data-title="[^"]*"', "", html)
     assert re.search(
         r"demos==1\+1</td><td>demos=&lt;b.*steps to solve.*demos==1\+1 is better", html
     )
@@ -109,7 +110,9 @@ def test_a_run_s_own_report_shows_its_plot_and_video_with_no_other_file(ray_clus
         page.on("request", lambda request: requests.append(request.url))
         page.goto((run.path / "report.html").as_uri())
         page.wait_for_function("() => document.querySelector('video').videoWidth === 64")
-        assert page.locator("img").first.evaluate("image => image.naturalWidth") > 500
+        curves = page.locator("svg").first
+        assert "Greedy return" in curves.text_content()
+        assert curves.locator(".asked use").count() == 2
         assert "after intervention 2" in page.inner_text("body")
     assert [url for url in requests if not url.startswith("data:")] == [
         (run.path / "report.html").as_uri()
