@@ -7,7 +7,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -21,7 +21,7 @@ from rlhf_ray.web.recording.saved import SavedEpisodes
 COUNTDOWN_SECONDS = 3
 MIN_SPEED = 0.1
 # When frames go unseen, the game holds still after so many seconds, and then pauses.
-_HOLD_AFTER, _PAUSE_AFTER = 0.1, 3
+_HOLD_AFTER, _PAUSE_AFTER = 0.25, 3
 
 Phase = Literal["ready", "countdown", "playing", "paused", "review"]
 
@@ -30,6 +30,14 @@ class Command(BaseModel):
     do: Literal["keys", "start", "pause", "keep", "discard", "undo", "speed"]
     keys: list[str] = []  # those held, oldest first
     speed: Annotated[float, Field(ge=MIN_SPEED, le=1)] = 1
+
+
+class _Decision(NamedTuple):
+    """What Undo needs."""
+
+    play: Playthrough
+    picture: bytes
+    was_kept: bool
 
 
 class Game:
@@ -47,7 +55,7 @@ class Game:
         self._count = 0
         self._phase: Phase = "ready"
         self._notice: str | None = None
-        self._last: tuple[Playthrough, bytes, bool] | None = None  # its picture, and if it was kept
+        self._last: _Decision | None = None
         self.stalled_since: float | None = None  # set from the connection's thread
         self._new_episode(notice=None)
 
@@ -75,7 +83,7 @@ class Game:
             case "speed", _:
                 self._speed = command.speed
             case "start", "ready" | "paused":
-                self._notice = self._last = None
+                self._notice = None
                 self._count = 0 if self.keys.is_turn_based else COUNTDOWN_SECONDS
                 self._count_down()
             case "pause", "countdown" | "playing":
@@ -84,7 +92,7 @@ class Game:
             case "keep", "review" | "paused":
                 self._keep()
             case "discard", "review" | "paused":
-                self._last = (self._play, self._picture, False)
+                self._last = _Decision(self._play, self._picture, was_kept=False)
                 self._new_episode("Discarded.")
             case "undo", "ready":
                 self._undo()
@@ -97,13 +105,12 @@ class Game:
         self._unplayed += pressed
         # A press takes the coming step at once, so that it shows without waiting for the frame.
         # The step after stays when it was due, which keeps the frame rate.
-        if self.keys.is_turn_based or self._due - time.monotonic() <= self._period:
+        is_next = self._due - time.monotonic() <= self._period
+        if self.keys.is_turn_based or (is_next and self._stalled_seconds <= _HOLD_AFTER):
             self._step()
 
     def _tick(self) -> None:
-        since = self.stalled_since
-        stalled = 0 if since is None else time.monotonic() - since
-        if stalled > _PAUSE_AFTER:
+        if (stalled := self._stalled_seconds) > _PAUSE_AFTER:
             self._obey(Command(do="pause"))
             self._notice = "The connection stalled."
         elif stalled > _HOLD_AFTER:
@@ -144,7 +151,7 @@ class Game:
         except OSError as error:
             self._notice = f"Not saved: {error.strerror}. Fix that, then keep it again."
         else:
-            self._last = (self._play, self._picture, True)
+            self._last = _Decision(self._play, self._picture, was_kept=True)
             self._new_episode("Saved.")
 
     def _undo(self) -> None:
@@ -170,6 +177,11 @@ class Game:
         jpeg = io.BytesIO()
         Image.fromarray(self.env.render()).convert("RGB").save(jpeg, "JPEG", quality=85)
         self._picture = jpeg.getvalue()
+
+    @property
+    def _stalled_seconds(self) -> float:
+        since = self.stalled_since
+        return 0 if since is None else time.monotonic() - since
 
     @property
     def _period(self) -> float:

@@ -4,12 +4,20 @@ import os
 import secrets
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from rlhf_ray.data.formats.reading import read_episodes
 from rlhf_ray.data.formats.rllib_json import append_episodes, write_episodes
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
+
+
+class _Addition(NamedTuple):
+    file: Path
+    size_before: int
+    size_after: int
+    steps: int
 
 
 class SavedEpisodes:
@@ -34,6 +42,7 @@ class SavedEpisodes:
         has_some = any(file.is_file() and file.stat().st_size for file in files)
         earlier = read_episodes(str(path), spaces) if has_some else []  # they must fit this env
         self.episodes, self.steps = len(earlier), sum(map(len, earlier))
+        self._last: _Addition | None = None
 
     def add(self, episode: Episode) -> None:
         """On disk when this returns."""
@@ -44,12 +53,13 @@ class SavedEpisodes:
             name = f"episode-{datetime.now():%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
             write_episodes(file := self._path / name, [episode], self._spaces)
             size = 0
-        self._last = (file, size, file.stat().st_size, len(episode))
+        self._last = _Addition(file, size, file.stat().st_size, len(episode))
         self.episodes += 1
         self.steps += len(episode)
 
     def take_back(self) -> None:
         """The episode that was added last."""
+        assert self._last
         file, size_before, size_after, steps = self._last
         if file.stat().st_size != size_after:
             raise OSError(0, "something else has written to its file")
@@ -57,5 +67,6 @@ class SavedEpisodes:
             os.truncate(file, size_before)
         else:
             file.unlink()
+        self._last = None
         self.episodes -= 1
         self.steps -= steps

@@ -28,9 +28,9 @@ from rlhf_ray.web.server import Server
 from tests.browser import open_link
 
 
-def make_game(out, speed=1, **settings):
+def make_game(out, speed=1, keys=None, **settings):
     env = Env(Config(**settings), render=True)
-    return Game(env, key_map(env), SavedEpisodes(out, env.spaces), speed)
+    return Game(env, key_map(env, keys), SavedEpisodes(out, env.spaces), speed)
 
 
 @contextmanager
@@ -142,6 +142,28 @@ def test_recording_adds_to_what_is_there_if_it_fits_the_env(tmp_path, name):
         np.testing.assert_array_equal(read.observations, episode.observations)
     with pytest.raises(UserError, match="line 1"):
         SavedEpisodes(out, Env(Config(env="MountainCar-v0")).spaces)
+
+
+def test_undo_outlasts_a_second_enter_and_takes_back_only_its_own_episode(tmp_path):
+    game = make_game(out := tmp_path / "demos.json", env="FrozenLake-v1")
+
+    def obey(*names):
+        for name in names:
+            game._obey(Command(do=name, keys=["down"]))
+
+    obey("start", "keys", "pause", "keep")
+    first = out.read_bytes()
+    game._obey(Command(do="keys"))
+    obey("start", "keys", "pause", "keep", "start", "pause")
+    assert len(read_episodes(str(out))) == 2
+    obey("undo")
+    assert (out.read_bytes(), game.unsaved_steps) == (first, 1)
+
+    obey("keep")
+    SavedEpisodes(out, game.env.spaces).add(read_episodes(str(out), game.env.spaces)[0])
+    obey("undo")
+    assert len(read_episodes(str(out))) == 3
+    assert game._status()["notice"].startswith("It stays saved")
 
 
 def test_mistakes_are_caught_before_anyone_plays(tmp_path):

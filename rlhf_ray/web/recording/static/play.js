@@ -14,8 +14,8 @@ export function start(hello) {
   setText("env", hello.env);
   bindings = hello.bindings;
   isTurnBased = hello.waits;
-  $("keys").append(...bindings.map(makeKey));
-  for (const id of ["start", "pause", "keep", "discard", "undo"]) $(id).onclick = () => send({ do: id });
+  showKeys();
+  for (const id of ["start", "pause", "keep", "discard", "undo"]) $(id).onclick = () => command(id);
   $("speed").hidden = isTurnBased;
   $("speed").onchange = () => send({ do: "speed", speed: Number($("speed").value) });
   document.addEventListener("keydown", onKeyDown);
@@ -43,6 +43,11 @@ function connect() {
 function send(message) {
   if (socket.readyState !== WebSocket.OPEN) return;
   socket.send(typeof message === "string" ? message : JSON.stringify(message));
+}
+
+function command(name) {
+  if (name === "start") sendKeys(); // the game forgot them at the pause
+  send({ do: name });
 }
 
 async function showFrame(bytes) {
@@ -89,10 +94,19 @@ function showStatus(latest) {
   }
 }
 
+/** In even rows, which fit a phone either way up. */
+function showKeys() {
+  const count = bindings.length;
+  const rows = Math.ceil(count / (count > 12 ? 6 : 4));
+  $("keys").style.setProperty("--columns", Math.ceil(count / rows));
+  $("keys").classList.toggle("many", count > 12);
+  $("keys").append(...bindings.map(makeKey));
+}
+
 /** A key on screen: it shows what the key does, and can be held with a finger. */
 function makeKey({ keys, label }) {
   const caps = keys.map((key) => make("kbd", {}, SYMBOLS[key] ?? key.toUpperCase()));
-  const button = make("button", { className: "key", tabIndex: -1 }, ...caps, label);
+  const button = make("button", { className: "key", tabIndex: -1, title: label }, ...caps, make("span", {}, label));
   button.onpointerdown = (event) => {
     button.setPointerCapture(event.pointerId);
     press(event.pointerId, keys);
@@ -113,7 +127,7 @@ function onKeyDown(event) {
   if (!button && !bindings.some(({ keys }) => keys.includes(key))) return;
   event.preventDefault();
   if (event.repeat) return;
-  if (button) send({ do: button });
+  if (button) command(button);
   else press(event.code, [key]);
 }
 
