@@ -58,7 +58,9 @@ def test_a_search_outlives_a_failed_trial_and_a_kill_and_confirms_its_winner(tmp
         ["2", "3"]
     ] * 2
     assert rlhf_ray.Config(**read_settings(folder / "best.yaml")).learning_rate == 3e-3
-    assert "The objective against each setting" in (folder / "report.html").read_text()
+    report = (folder / "report.html").read_text()
+    assert re.search("The objective against each setting.*<svg.*>learning_rate<", report, re.DOTALL)
+    assert re.search(r">winner</td>.*/seed-3</td>.*>learning_rate=0.003<", report)
     assert "different search" in cli("tune", file, "--out", folder, "--set", "seeds=3").stderr
 
 
