@@ -62,7 +62,7 @@ class Plan:
             f"Trials: {spec.candidate_count:,} candidates on {spec.seeds} seeds, then the winner "
             f"and the default on {spec.confirm_seeds} more: "
             f"at most {runs:,} runs, {at_once} at a time.\n"
-            f"Labels: at most about {labels:,.0f} ({teachers}).\n"
+            f"Queries: at most about {labels:,.0f} ({teachers}).\n"
             f"Time:   roughly {math.ceil(minutes):,} min with a quick env if every run spends its "
             "budget, plus any waiting for people."
         )

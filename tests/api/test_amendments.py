@@ -117,7 +117,8 @@ def test_an_erased_name_is_in_no_file_of_the_run_or_its_mirror(taught_left, tmp_
         files = [path for top in (run.path, mirror) for path in top.rglob("*") if path.is_file()]
         return {path for path in files if NAME.encode() in path.read_bytes()}
 
-    assert holders() >= {run.feedback_path, mirror / run.feedback_path.name, run.summary_path}
+    own = {run.feedback_path, run.summary_path, run.report_path}
+    assert holders() >= own | {mirror / path.name for path in own}
     rlhf_ray.resume(run, erase=[NAME])
     assert holders() == set()
     assert len(exported(run)) == 20

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ import pytest
 import rlhf_ray
 from rlhf_ray import UserError
 from rlhf_ray.api.preflight import check_new
-from rlhf_ray.web.owner.policy_video import PolicyVideo
+from rlhf_ray.web.owner.policy_video import PolicyVideos
 from tests.support import (
     ROOT,
     TAUGHT_RETURN,
@@ -65,9 +66,9 @@ def test_objects_without_names_reach_the_workers_and_are_asked_for_again(ray_clu
     run = rlhf_ray.train(config)
     assert true_return(rlhf_ray.load_policy(run)) > TAUGHT_RETURN
 
-    video = PolicyVideo(run, config)
-    wait_for(lambda: not video.refresh(is_training=True)["filming"])
-    assert len(frames_of(video.mp4)) == 21
+    with closing(PolicyVideos(run, config)) as films:
+        wait_for(lambda: not films.refresh("training", is_looking=True)["filming"])
+    assert len(frames_of(films.videos["newest"].mp4)) == 21
 
     for name in given:
         others = {key: value for key, value in given.items() if key != name}

@@ -43,6 +43,7 @@ def test_json_lines_has_a_line_for_each_answer(run, tmp_path):
         "epsilons": [0.1, 0.2, 0.3],
         "env_returns": [10, -2, 0],
         "steps": [2, 2, 2],
+        "goal": 1,
     }
     assert unsure["ranks"] is None
 

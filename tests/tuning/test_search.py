@@ -43,7 +43,7 @@ def test_a_search_outlives_a_failed_trial_and_a_kill_and_confirms_its_winner(tmp
         family = process.children(recursive=True)
         process.kill()
     wait_for(lambda: not any(map(is_alive, family)))
-    assert re.search(r"at most 10 runs.*\nLabels: at most about 20 .*\nTime:", log.read_text())
+    assert re.search(r"at most 10 runs.*\nQueries: at most about 20 .*\nTime:", log.read_text())
     done = {p: t for p, t in finished(folder).items() if rlhf_ray.Run(p.parent).summary["finished"]}
 
     result = cli("tune", file, "--out", folder)
