@@ -5,7 +5,7 @@ import os
 import sys
 from ctypes.util import find_library
 from functools import cache
-from importlib import import_module
+from importlib import import_module, reload
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,6 +29,10 @@ def choose_renderer() -> None:
         os.environ["MUJOCO_GL"] = chosen if chosen in _LIBRARIES else next(found, _NO_PICTURES)
     if "triton" not in sys.modules and find_spec("triton"):
         _keep_triton_from_crashing()
+    # Left to itself, dm_control takes GLFW wherever X's libraries are, even with no screen.
+    renderers = sys.modules.get("dm_control._render")
+    if renderers and not has_screen and renderers.BACKEND == "glfw":
+        reload(renderers)
 
 
 def _keep_triton_from_crashing() -> None:

@@ -50,6 +50,21 @@ def test_a_mujoco_episode_is_filmed_afterwards_with_no_screen(name, rate, repeat
     assert np.abs(first.astype(int) - last).max() > 50
 
 
+def test_dm_control_draws_with_no_screen_even_if_it_was_imported_first():
+    script = """import dm_control.suite
+from rlhf_ray import Config
+from rlhf_ray.envs.build import Env
+env = Env(Config(env="dm_control/walker-walk-v0"), render=True)
+env.gym_env.reset()
+print(env.render().std())
+env.close()"""
+    chosen = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY")
+    fresh = {name: value for name, value in os.environ.items() if name not in chosen}
+    drawn = subprocess.run([sys.executable, "-c", script], env=fresh, capture_output=True)
+    assert b"Traceback" not in drawn.stderr
+    assert float(drawn.stdout) > 10
+
+
 def test_with_no_renderer_one_line_names_what_to_install(tmp_path):
     without = os.environ | {"MUJOCO_GL": "off"}  # as is chosen where none is found
     result = cli("train", "--env", "Hopper-v5", "--out", tmp_path / "run", env=without)
