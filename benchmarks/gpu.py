@@ -3,6 +3,9 @@
     pip install stable-baselines3 && python -m benchmarks.gpu [lander|pong]
 
 Both sides are timed in steady state, in processes of their own, one after the other.
+
+`python -m benchmarks.gpu scores` trains Pong from its reward and from a simulated teacher's
+rankings. The two runs share the card, and need 16 cores.
 """
 
 import json
@@ -11,6 +14,7 @@ import sys
 import time
 from typing import Any
 
+from benchmarks import harness
 from benchmarks.against_peers import PLAIN_DQN
 from rlhf_ray import Config
 from rlhf_ray.envs.build import Env
@@ -44,6 +48,33 @@ TASKS = {
 }
 WARM_UP_STEPS = 2_000
 SECONDS = 8
+# Fewer and larger rounds, updates and checks than the defaults for images, to save time.
+PONG = {
+    "env": "ALE/Pong-v5",
+    "device": "cuda",
+    "steps": 600_000,
+    "num_env_runners": 7,
+    "num_envs": 28,
+    "steps_per_round": 1_792,
+    "batch_size": 128,
+    "updates_per_step": 0.125,
+    "buffer_size": 200_000,
+    "learning_starts": 30_000,
+    "eval_interval": 150_000,
+    "eval_episodes": 16,
+    "offline_probe_episodes": 0,
+    "checkpoint_seconds": 3_600,
+}
+PONG_RANKINGS = {
+    "preset": "preferences",
+    "teacher": "oracle",
+    "clip_steps": 25,
+    "max_queries": 200,
+    "first_intervention": 30_000,
+    "interventions": 25,
+    "intervention_gap_growth": 1.08,
+}
+PONG_RUNS = {"Its reward": PONG | {"feedback": "none"}, "Rankings": PONG | PONG_RANKINGS}
 
 
 def ours(config: Config) -> float:
@@ -98,7 +129,18 @@ def measure(task: str, side: str, envs: int, device: str) -> float:
     )
 
 
+def scores() -> None:
+    print("| From | Env steps | Seconds | Score | Standard error |\n|---|---|---|---|---|")
+    rows = {name: (settings, [0]) for name, settings in PONG_RUNS.items()}
+    for name, (record,) in harness.run_all(rows).items():
+        cells = "{env_steps:,} | {wall_seconds:.0f} | {score:.1f} | {score_standard_error:.1f}"
+        print(f"| {name} | {cells.format(**record.summary)} |")
+
+
 def main(arguments: list[str]) -> None:
+    if arguments == ["scores"]:
+        scores()
+        return
     if arguments[:1] == ["--one"]:
         _, task, side, envs, device = arguments
         config = Config(**STEADY_DQN | TASKS[task], device=device)

@@ -18,6 +18,12 @@ REWARD_SIZE = 0.2
 GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
 RUNE_DECAY = 1e-5
 _PICTURE_STEPS = 500
+_GPU_CHUNKS = 32
+
+
+def chunk_values(on_cpu: int, device: torch.device) -> int:
+    """A CPU wants chunks that fit its cache. A GPU spends its time on starting each one."""
+    return on_cpu * (_GPU_CHUNKS if device.type == "cuda" else 1)
 
 
 class RewardModel(nn.Module, ABC):

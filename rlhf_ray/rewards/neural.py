@@ -16,7 +16,7 @@ from rlhf_ray.dqn.network import (
 from rlhf_ray.dqn.optimizers import Adam
 from rlhf_ray.dqn.vision import Cameras, NatureCNN
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.rewards.model import RewardModel
+from rlhf_ray.rewards.model import RewardModel, chunk_values
 from rlhf_ray.rewards.rankings import Rankings, listwise_loss
 
 _MEMBERS = 3
@@ -108,9 +108,8 @@ class NeuralRewardModel(RewardModel):
 
     def step_scores(self, clips: Steps) -> Tensor:
         windows, present, _ = self._windows(clips.positions, clips.lengths)
-        chunk = max(
-            1, _CHUNK_VALUES // (self._window * max(_WIDTH * 8, math.prod(self.spaces.shape)))
-        )
+        window_values = self._window * max(_WIDTH * 8, math.prod(self.spaces.shape))
+        chunk = max(1, chunk_values(_CHUNK_VALUES, windows.device) // window_values)
         parts = []
         for some, there in zip(windows.split(chunk), present.split(chunk), strict=True):
             inputs = self._inputs(clips, some)

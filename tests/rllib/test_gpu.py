@@ -6,6 +6,9 @@ import rlhf_ray
 from rlhf_ray import RLHFDQN, RLHFDQNConfig
 from rlhf_ray.cluster.capacity import Capacity
 from rlhf_ray.data.steps import Segment
+from rlhf_ray.data.table import steps_of
+from rlhf_ray.dqn.network import get_weights
+from rlhf_ray.rewards.build import build_reward_model
 from tests.support import algorithm_for, episode, learner_of, same_weights, small, train_until
 
 pytestmark = [
@@ -118,3 +121,17 @@ def test_graphs_hold_heads_masks_and_cameras(settings, least):
         train_until(algorithm)
         assert learner_of(algorithm).trainer._use_graphs
         assert np.mean(algorithm.loop.checks.counters.final_returns) > least
+
+
+@pytest.mark.parametrize("env", ["Puck", "Shelves", "Signpost"])
+def test_rewards_learned_on_the_gpu_are_the_same_on_the_cpu(env):
+    config = small(env=f"tests.robot_envs:{env}", device="cuda", **PREFERENCES)
+    with algorithm_for(config) as algorithm:
+        train_until(algorithm)
+        model, episodes = algorithm.loop.method.model, algorithm.loop.method._past.recent
+    rewards = []
+    for device in map(torch.device, ("cuda", "cpu")):
+        copy = build_reward_model(config, model.spaces, device, get_weights(model))
+        rewards.append(copy.rewards(steps_of(episodes, model.spaces, device), 0).cpu().numpy())
+    assert rewards[0].any()
+    assert rewards[0] == pytest.approx(rewards[1], abs=0.01)  # cuDNN convolves in TF32

@@ -10,7 +10,7 @@ from torch import Tensor
 from rlhf_ray.config.feedback import RewardModelSettings
 from rlhf_ray.data.steps import Steps, Transitions
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.rewards.model import GUIDE_SIZE, REWARD_SIZE, RewardModel
+from rlhf_ray.rewards.model import GUIDE_SIZE, REWARD_SIZE, RewardModel, chunk_values
 from rlhf_ray.rewards.rankings import Rankings
 from rlhf_ray.rewards.sparse.sampler import TermSampler
 from rlhf_ray.rewards.sparse.search import CHUNK_VALUES, TermSearch
@@ -113,7 +113,8 @@ class SparseRewardModel(RewardModel):
         return torch.cat(parts)
 
     def _chunks(self, clips: Steps) -> Iterator[Transitions]:
-        return map(clips.at, clips.positions.split(CHUNK_VALUES // _KEPT_TERMS))
+        size = chunk_values(CHUNK_VALUES, clips.positions.device) // _KEPT_TERMS
+        return map(clips.at, clips.positions.split(size))
 
     def _scores(self, steps: Transitions) -> tuple[Tensor, Tensor]:
         timings, factors = self.terms[:, 0], self.terms[:, 1:]

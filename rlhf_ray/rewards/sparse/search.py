@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlhf_ray.data.steps import Transitions
+from rlhf_ray.rewards.model import chunk_values
 from rlhf_ray.rewards.sparse.sampler import Candidates, TermSampler
 from rlhf_ray.rewards.sparse.terms import (
     FACTORS_PER_TERM,
@@ -62,6 +63,7 @@ class TermSearch:
         self, vocabulary: Vocabulary, steps: Transitions, lengths: Tensor, glimpse_count: int
     ) -> None:
         self._vocabulary, self._lengths = vocabulary, lengths.cpu().numpy()
+        self._chunk = chunk_values(CHUNK_VALUES, lengths.device)
         vocabulary.calibrate_moves(steps)
         self._rows = vocabulary.columns(steps, after=False)
         stops = lengths.cumsum(0)
@@ -104,7 +106,7 @@ class TermSearch:
     def _rough_sums(self, glimpses: Tensor) -> np.ndarray:
         """Shapes x signals x clips."""
         parts = []
-        for start in range(0, len(self._shaped), size := 1 + CHUNK_VALUES // glimpses.shape[1]):
+        for start in range(0, len(self._shaped), size := 1 + self._chunk // glimpses.shape[1]):
             factors = self._factors(TELLING_SHAPES, self._shaped[start : start + size])
             values = self._vocabulary.factors(glimpses, self._tensor(factors))
             by_clip = values.unflatten(1, (len(self._lengths), -1)).mean(2)
@@ -224,7 +226,7 @@ class TermSearch:
             gates = vocabulary.products(last, parents) * terminal.T
             return gates[:, None] * vocabulary.factors(last, factors)
         sums = first.new_zeros(len(self._lengths), len(parents), len(factors))
-        gates, size = vocabulary.products(self._rows, parents), CHUNK_VALUES // len(factors)
+        gates, size = vocabulary.products(self._rows, parents), self._chunk // len(factors)
         clip_of_step = np.repeat(np.arange(len(self._lengths)), self._lengths)
         for start in range(0, len(clip_of_step), size):
             part = slice(start, start + size)
