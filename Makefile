@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -21,14 +21,16 @@ dist: $(VENV)/.installed
 	rm -rf dist
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 	$(BIN)/pip freeze | grep -iE '^(ray|torch|gymnasium|numpy)==' | sed 's/+.*//' > dist/constraints.txt
+	$(BIN)/python -c 'import platform; print(platform.python_version())' > dist/python-version
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --editable .
+	$(BIN)/pip install --editable '.[box2d]'
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --no-deps dm-control
 	touch $@ $(VENV)/.installed

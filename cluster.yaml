@@ -19,7 +19,7 @@ available_node_types:
     resources: {CPU: 0}  # the driver and the labelling page run here, and nothing else
     node_config:
       InstanceType: m6i.xlarge
-      # Ubuntu 24.04 with NVIDIA's driver. One image for all nodes gives them one Python version.
+      # Ubuntu 24.04 with NVIDIA's driver.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       # Your own group: without one, the launcher opens SSH to the whole internet.
       SecurityGroupIds: &groups [sg-REPLACE_ME]
@@ -47,7 +47,7 @@ available_node_types:
       IamInstanceProfile: {Name: rlhf-ray-worker}
       BlockDeviceMappings: *disk
 
-# `make dist` puts this checkout's wheel there, with the versions of your own libraries.
+# `make dist` puts this checkout's wheel there, with the versions of your own Python and libraries.
 file_mounts:
   ~/dist: dist
 
@@ -55,13 +55,15 @@ setup_commands:
   # On first boot Ubuntu's own upgrades hold apt's locks, and the launcher gives up on any failure.
   - >-
     timeout 900 sh -c 'until sudo apt-get update -qq &&
-    sudo DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv libosmesa6;
+    sudo DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv swig g++ libosmesa6;
     do sleep 5; done'
-  - python3 -m venv ~/venv
+  # Ubuntu's Python is too old, and Ray wants the very same version on every node.
+  - python3 -m venv ~/uv && ~/uv/bin/pip install uv
+  - ~/uv/bin/uv venv --allow-existing --seed --python "$(cat ~/dist/python-version)" ~/venv
   - >-
     ~/venv/bin/pip install --constraint ~/dist/constraints.txt
-    "$(ls ~/dist/rlhf_ray-*.whl)[atari,cluster,minari,mujoco,onnx]"
-  - ~/venv/bin/pip install --force-reinstall --no-deps ~/dist/rlhf_ray-*.whl
+    "$(ls ~/dist/rlhf_ray-*.whl)[atari,box2d,cluster,minari,mujoco,onnx]"
+  - ~/venv/bin/pip install --force-reinstall --no-deps ~/dist/rlhf_ray-*.whl dm-control
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []

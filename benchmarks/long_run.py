@@ -39,7 +39,7 @@ def watch(folder: Path) -> list[tuple[float, float, float]]:
                 path.stat().st_size for path in folder.rglob("*") if "partial" not in str(path)
             )
             samples.append((Run(folder).history()[-1]["env_steps"], memory / 1e6, disk / 1e6))
-        except (psutil.Error, OSError, IndexError):
+        except psutil.Error, OSError, IndexError:
             continue  # a process or file went as it was being read
     return samples
 

@@ -25,7 +25,7 @@ class Episode:
     def total_reward(self) -> float:
         return float(self.rewards.sum(dtype=np.float64))
 
-    def clip(self, start: int, stop: int) -> "Episode":
+    def clip(self, start: int, stop: int) -> Episode:
         """Steps `start` to `stop`, which end as the episode did only if they reach its end."""
         reaches_end = stop >= len(self)
         return replace(

@@ -20,7 +20,7 @@ from rlhf_ray.envs.demonstrators import demonstrate
 
 HOME = CACHE / "peers"
 _BASELINES = ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium==1.2.2"]
-_MUJOCO = ["gymnasium[mujoco]", "dm-control", "shimmy"]
+_MUJOCO = ["gymnasium[mujoco]", "shimmy", "dm-env", "lxml", "pyparsing", "scipy", "tqdm"]
 # The script, its first argument, and the virtual environment's name and packages.
 PEERS = {
     "Stable-Baselines3": ("baselines.py", "stable_baselines3", "sb", _BASELINES),
@@ -113,7 +113,7 @@ def _python(environment: str | None, packages: list[str]) -> Path:
     if not mark.exists():
         subprocess.run([sys.executable, "-m", "venv", HOME / environment], check=True)
         torch = f"torch=={version('torch').partition('+')[0]}"
-        for wanted in ([torch], [*packages, "Box2D", "pygame-ce"]):
+        for wanted in ([torch, *packages, "box2d-py", "pygame-ce"], ["--no-deps", "dm-control"]):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         mark.touch()
     return python

@@ -25,11 +25,11 @@ MAX_EPISODES = 1_000_000
 
 
 def evaluate(
-    run: "str | os.PathLike[str]",
+    run: str | os.PathLike[str],
     *,
     episodes: int = 100,
     seed: int = 0,
-    video: "str | os.PathLike[str] | None" = None,
+    video: str | os.PathLike[str] | None = None,
     **env_settings: Any,
 ) -> dict[str, Any]:
     """Greedy returns on seeds that the run never used. `video` gets the first, as MP4 or GIF.

@@ -54,7 +54,7 @@ def train(
 
 
 def teach(
-    start: "Config | str | os.PathLike[str]",
+    start: Config | str | os.PathLike[str],
     *,
     page: PageOptions | None = None,
     address: str | None = None,
@@ -77,7 +77,7 @@ def teach(
 
 
 def resume(
-    run: "str | os.PathLike[str]",
+    run: str | os.PathLike[str],
     *,
     page: PageOptions | None = None,
     address: str | None = None,
@@ -126,7 +126,7 @@ def _ray_for(config: Config, address: str | None) -> AbstractContextManager[None
     return ray_session(cpus_needed(config), address, preload)
 
 
-def _locate(location: "str | os.PathLike[str]", storage: str | None) -> Run:
+def _locate(location: str | os.PathLike[str], storage: str | None) -> Run:
     """The run's folder, fetched from its mirror if it isn't here."""
     if is_uri(location):
         mirror = Mirror(str(location))

@@ -26,8 +26,14 @@ for command in (
 app.add_typer(data.app, name="data")
 
 
+def _skip_the_last_collection() -> None:
+    """It spends a second on torch and Ray. Without it Triton prints pages about leaks."""
+    if not sys.modules.get("triton"):
+        gc.freeze()
+
+
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python spends a second collecting torch and Ray as it exits
+    atexit.register(_skip_the_last_collection)
     try:
         sys.exit(app(standalone_mode=False))
     except UserError as error:

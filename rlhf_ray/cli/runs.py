@@ -111,7 +111,7 @@ def evaluate(
         print(f"Video: {video}")
 
 
-def _print_result(run: "Run") -> None:
+def _print_result(run: Run) -> None:
     summary = run.summary
     steps = f"{summary['env_steps']:,} env steps and {summary['wall_seconds']:.0f} s"
     solved = summary["steps_to_solve"]

@@ -19,7 +19,7 @@ class Node:
     gpus: int = 0
 
     @classmethod
-    def of(cls, resources: Mapping[str, float]) -> "Node":
+    def of(cls, resources: Mapping[str, float]) -> Node:
         return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
 
 
@@ -53,17 +53,17 @@ class Capacity:
     max_workers: int = 0  # of all types together
 
     @classmethod
-    def now(cls) -> "Capacity":
+    def now(cls) -> Capacity:
         """The nodes that are up."""
         return cls([Node.of(resources) for resources in _resources_of_live_nodes()])
 
     @classmethod
-    def at_most(cls) -> "Capacity":
+    def at_most(cls) -> Capacity:
         """All that the cluster may grow to."""
         return cls.of(_resources_of_live_nodes(), autoscaler_config() or {})
 
     @classmethod
-    def of(cls, live: Sequence[Mapping[str, float]], config: Mapping[str, Any]) -> "Capacity":
+    def of(cls, live: Sequence[Mapping[str, float]], config: Mapping[str, Any]) -> Capacity:
         """From the resources of each live node, and a config in the launcher's format."""
         overall, types = config.get("max_workers", _DEFAULT_MAX_WORKERS), []
         for name, node_type in config.get("available_node_types", {}).items():

@@ -44,7 +44,7 @@ class FeedbackSettings(DemoSettings):
         stride = (len(self.query_epsilons) - 1) / (self.clips_per_query - 1)
         return [self.query_epsilons[round(i * stride)] for i in range(self.clips_per_query)]
 
-    def clip_seeds(self, rng: "np.random.Generator", queries: int, same_start: bool) -> list[int]:
+    def clip_seeds(self, rng: np.random.Generator, queries: int, same_start: bool) -> list[int]:
         """A seed for each clip of that many queries."""
         size = self.clips_per_query
         seeds = rng.integers(2**31, size=queries * size)

@@ -116,7 +116,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise UserError(f"--set takes key=value, not {assignment!r}.")
         try:
             values[key.strip().replace("-", "_")] = yaml.load(text, _Loader)
-        except (yaml.YAMLError, ValueError):
+        except yaml.YAMLError, ValueError:
             raise UserError(f"Can't read the value in {assignment!r}: put it in quotes.") from None
     return values
 

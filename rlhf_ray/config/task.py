@@ -24,7 +24,7 @@ class RunSettings(Settings):
     out: Path | None = None
     """The run folder. Unset: a new one under `runs/`."""
 
-    def rng(self, purpose: str, *counters: int) -> "np.random.Generator":
+    def rng(self, purpose: str, *counters: int) -> np.random.Generator:
         """A random stream that depends on nothing but the seed and the arguments."""
         import numpy as np
 

@@ -30,7 +30,7 @@ class Segment:
     @classmethod
     def of(
         cls, episode: Episode, history: int, stream: int | None = None, start: int = 0
-    ) -> "Segment":
+    ) -> Segment:
         frames = episode.observations
         if history > 1:
             stacks = frames.reshape(len(frames), history, -1, *frames.shape[2:])

@@ -163,7 +163,7 @@ class StepTable:
         while self._additions[0][0] < self.rows_written - self.capacity:
             self.first_step = self._additions.popleft()[1]
 
-    def enlarged(self, capacity: int) -> "StepTable":
+    def enlarged(self, capacity: int) -> StepTable:
         """A copy with more room. This table must not have wrapped."""
         larger = StepTable(self.spaces, capacity, self.device)
         for name, column in vars(self).items():

@@ -49,11 +49,13 @@ class _Exported(nn.Module):
             self.outputs.append("next_memory")
 
     def forward(self, parts: list[Tensor]) -> tuple[Tensor, ...]:
-        both, given = self._spaces, dict(zip(self.inputs, parts, strict=True))
+        both, given = self._spaces, dict(zip(self.inputs, parts, strict=False))
         if both.image:
             seen = as_planes(parts[0], both.image).float()
         else:
-            seen = torch.cat(list(map(_flattened, self._observed.values(), parts)), dim=1)
+            seen = torch.cat(
+                list(map(_flattened, self._observed.values(), parts, strict=False)), dim=1
+            )
         state = []
         if both.memory:
             seen = self._remembering(seen, given["memory"][:, : self._state_sizes[0]])

@@ -82,7 +82,7 @@ class Policy:
     def _best(self, seen: np.ndarray, masks: np.ndarray | None) -> Action:
         return self.spaces.actions.recorded(self.network.greedy(seen[None], masks)[0])
 
-    def choices(self, plays: Sequence["Playthrough"]) -> list[list[int] | None]:
+    def choices(self, plays: Sequence[Playthrough]) -> list[list[int] | None]:
         """For each episode under way, its best choices, or None while it holds an action."""
         due = plays if self.spaces.repeat == 1 else [p for p in plays if not p.is_holding]
         if not due:
@@ -91,14 +91,14 @@ class Policy:
         best = iter(self.network.greedy(np.array([p.observations[-1] for p in due]), masks))
         return list(best) if due is plays else [None if p.is_holding else next(best) for p in plays]
 
-    def choose_all(self, plays: Sequence["Playthrough"]) -> list[Action]:
+    def choose_all(self, plays: Sequence[Playthrough]) -> list[Action]:
         recorded, pairs = self.spaces.actions.recorded, zip(plays, self.choices(plays), strict=True)
         return [recorded(choices) if choices else play.last_action for play, choices in pairs]
 
-    def choose(self, play: "Playthrough") -> Action:
+    def choose(self, play: Playthrough) -> Action:
         return self.choose_all([play])[0]
 
-    def check_fits(self, env: "Env") -> None:
+    def check_fits(self, env: Env) -> None:
         env.spaces.check_unchanged(self.spaces.to_json(), env.name)
 
     def save(self, path: Path) -> None:
@@ -112,7 +112,7 @@ class Policy:
         write_atomically(path, safetensors.numpy.save(get_weights(self.network), metadata))
 
 
-def load_policy(run: "str | os.PathLike[str]") -> Policy:
+def load_policy(run: str | os.PathLike[str]) -> Policy:
     """A run's delivered policy, or its newest snapshot if it is unfinished. Takes a file too."""
     with readable(run) as path:
         return _load(path)
@@ -129,7 +129,7 @@ def _load(path: Path) -> Policy:
         with safetensors.safe_open(path, "numpy") as file:
             description = json.loads((file.metadata() or {})["rlhf_ray_policy"])
             weights = file.get_tensors()
-    except (safetensors.SafetensorError, KeyError, ValueError):
+    except safetensors.SafetensorError, KeyError, ValueError:
         raise UserError(
             f"{path} isn't a whole rlhf-ray policy: give a run folder or one of its snapshots."
         ) from None

@@ -171,7 +171,7 @@ class Env:
             return 0.0
         try:
             number = reward if isinstance(reward, float) else np.asarray(reward, float).item()
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             number = math.nan
         if not math.isfinite(number):
             raise UserError(

@@ -23,7 +23,7 @@ def luck_for(
     shape = (steps, len(actions.head_sizes))
     draws, choices = rng.random(shape), rng.integers(actions.head_sizes, size=shape)
     holds = 1 + rng.integers(longest_hold, size=shape)
-    return map(Luck, draws.tolist(), choices.tolist(), holds.tolist())
+    return map(Luck, draws.tolist(), choices.tolist(), holds.tolist(), strict=True)
 
 
 class Explorer:

@@ -151,7 +151,7 @@ def _parse_parts(setting: str, env: Env) -> tuple[Binding, ...]:
             if keys == ("none",) or not part.isdecimal() or math.isnan(binding.action):
                 raise ValueError
             PartKeys((binding,), actions).action(keys, 0)
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             raise UserError(
                 f"--keys can't hold {entry!r}: write KEY=DIMENSION:VALUE, with a dimension from 0 "
                 f"to {len(actions.bounds[0]) - 1} and a value of {one_line(actions.space)}."

@@ -74,10 +74,10 @@ def find_env(name: str) -> EnvSource:
     except (gym.error.Error, ImportError) as error:
         if "MuJoCo is not installed" in str(error):
             raise missing_extra(name) from error
-        if "Box2D" in str(error):  # Gymnasium's own advice needs a compiler
+        if "Box2D" in str(error):
             raise UserError(
-                f"{name} needs Box2D, which has no wheel for this machine: install swig and a C++ "
-                "compiler, then `pip install box2d-py`. Other envs work without it."
+                f"{name} needs the box2d extra: install swig and a C++ compiler, then "
+                "pip install 'rlhf-ray[box2d]'. Other envs work without it."
             ) from error
         raise UserError(
             f"Can't find the env {name}: {one_line(error)} "

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import redirect_stdout
 from ctypes.util import find_library
 from functools import cache
 from importlib import import_module, reload
@@ -37,10 +38,13 @@ def choose_renderer() -> None:
 
 def _keep_triton_from_crashing() -> None:
     """torch imports Triton unasked. Loaded after OSMesa, it takes that one's LLVM and crashes."""
-    if "OpenGL.osmesa" in sys.modules:
-        sys.modules["triton"] = None  # type: ignore[assignment]
-    elif os.environ.get("MUJOCO_GL") == "osmesa":
+    loaded = "OpenGL.osmesa" in sys.modules
+    if not loaded and os.environ.get("MUJOCO_GL") != "osmesa":
+        return
+    if not loaded and find_library("cuda"):  # with no driver it is of no use, and slow to load
         import_module("triton")
+    else:
+        sys.modules["triton"] = None  # type: ignore[assignment]
 
 
 def _model(env: gym.Env) -> Any:
@@ -78,11 +82,13 @@ def _is_news(record: logging.LogRecord) -> bool:
 def make_dm_control(env_id: str, **arguments: Any) -> gym.Env:
     """Seen by the camera that follows the body, at its true frame rate and with its time limit."""
     choose_renderer()
-    try:
-        import dm_control  # noqa: F401
-        import shimmy  # noqa: F401
-    except ImportError:
-        raise missing_extra(env_id) from None
+    if not find_spec("dm_control") or not find_spec("shimmy"):
+        raise UserError(
+            f"{env_id} needs the mujoco extra and dm_control: "
+            "pip install 'rlhf-ray[mujoco]' && pip install --no-deps dm-control"
+        )
+    with redirect_stdout(None):  # Shimmy warns that the mazes, which need labmaze, are missing
+        import_module("shimmy")
     logging.getLogger("absl").addFilter(_is_news)
     env: Any = gym.make(env_id, disable_env_checker=True, **arguments).unwrapped
     if env.physics.model.ncam:

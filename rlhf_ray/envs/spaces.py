@@ -171,7 +171,7 @@ class Spaces:
         return values | {"observation": describe(self.observation), "action": action}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Spaces":
+    def from_json(cls, data: dict[str, Any]) -> Spaces:
         own: dict[str, Any] = {name: rebuild(data[name]) for name in ("observation", "action")}
         # The first release had one head, and didn't say so.
         unsaid = {"is_joint": data["action"]["type"] == "MultiDiscrete"}

@@ -157,10 +157,10 @@ class Database:
             with self.connection:  # commits, or rolls back
                 yield
 
-    def overwrite(self, other: "Database") -> None:
+    def overwrite(self, other: Database) -> None:
         with self._in_use():
             self.connection.backup(other.connection)
-        other._add_later_tables()  # noqa: SLF001
+        other._add_later_tables()
 
     def revision(self) -> int:
         """It changes whenever another connection has written."""

@@ -46,7 +46,7 @@ class PastEpisodes:
 
     def add_demonstrations(self, episodes: Sequence[Episode]) -> None:
         picks = self.settings.rng("pool").permutation(len(episodes))[:_ARCHIVED]
-        self.demonstrations = [episodes[i] for i in picks]
+        self.demonstrations = [episodes[i] for i in picks.tolist()]
 
     def add(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:

@@ -31,7 +31,7 @@ class RunResult:
     given_as: str = ""  # where that isn't `path`, as with a mirror
 
     @classmethod
-    def read(cls, path: Path, given_as: str = "") -> "RunResult":
+    def read(cls, path: Path, given_as: str = "") -> RunResult:
         run = Run.open(path)
         if not (path / "summary.json").exists():
             raise UserError(f"{path} has no results yet: go on with `rlhf-ray resume {path}`.")

@@ -27,7 +27,7 @@ class ReportFiles:
     csv: Path
 
     @classmethod
-    def at(cls, out: "str | os.PathLike[str] | None") -> Self:
+    def at(cls, out: str | os.PathLike[str] | None) -> Self:
         """Refuses, before anything is written, if either file can't be."""
         html = Path(DEFAULT_NAME if out is None else out)
         if html.suffix.lower() not in (".html", ".htm"):

@@ -30,7 +30,7 @@ _MOST_METHODS = 40
 
 
 def write_report(
-    locations: Sequence["str | os.PathLike[str]"], out: "str | os.PathLike[str] | None" = None
+    locations: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] | None = None
 ) -> ReportFiles:
     """`locations` are runs or one search, as folders or mirrors. The CSV goes beside `out`."""
     outputs, repeats = ReportFiles.at(out), ""

@@ -30,7 +30,7 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def without(self, *titles: str) -> "TextTable":
+    def without(self, *titles: str) -> TextTable:
         """Those columns go, and so do any that are empty."""
         kept = [
             column

@@ -32,7 +32,7 @@ def pseudo_labelled(
     clips: Sequence[Episode], scores: np.ndarray, labelled: int, rng: np.random.Generator
 ) -> list[Ranking]:
     """SURF's unlabelled pairs, kept where the members' mean confidence passes 0.99."""
-    first, second = rng.integers(len(clips), size=(2, SURF_PAIRS_PER_LABEL * labelled))
+    first, second = rng.integers(len(clips), size=(2, SURF_PAIRS_PER_LABEL * labelled)).tolist()
     chances = expit(scores[:, first] - scores[:, second]).mean(axis=0)
     return [
         Ranking((clips[i], clips[j]), (1, 2) if chance > 0.5 else (2, 1))

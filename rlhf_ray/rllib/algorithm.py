@@ -217,7 +217,7 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
         spec = self.config.get_multi_rl_module_spec(spaces=self.spaces, inference_only=False)
         self.learner_group = self.config.build_learner_group(rl_module_spec=spec)
 
-    def save_checkpoint(self, checkpoint_dir: "str | os.PathLike[str]") -> None:
+    def save_checkpoint(self, checkpoint_dir: str | os.PathLike[str]) -> None:
         writer = CheckpointWriter(folder := Path(checkpoint_dir))
         self.loop.save(writer)
         writer.values["iteration"] = self.training_iteration
@@ -226,7 +226,7 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
                 self._store.database.overwrite(file)
         writer.finish()
 
-    def load_checkpoint(self, checkpoint_dir: "str | os.PathLike[str]") -> None:
+    def load_checkpoint(self, checkpoint_dir: str | os.PathLike[str]) -> None:
         reader = CheckpointReader(folder := Path(checkpoint_dir))
         self.settings.check_goes_on_from(reader.config)
         if spaces := reader.values.get("spaces"):  # the first release's don't say

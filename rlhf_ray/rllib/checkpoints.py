@@ -5,14 +5,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow.fs
 from ray.tune import Checkpoint
 
 from rlhf_ray.storage.mirror import is_uri
 
-Place: TypeAlias = "str | os.PathLike[str] | Checkpoint"
+type Place = str | os.PathLike[str] | Checkpoint
 
 
 class SavedAnywhere:
@@ -34,7 +34,7 @@ class SavedAnywhere:
 
     def save_to_path(
         self,
-        path: "str | os.PathLike[str] | None" = None,
+        path: str | os.PathLike[str] | None = None,
         *,
         state: dict[str, bytes] | None = None,
         filesystem: Any = None,

@@ -16,7 +16,6 @@ from rlhf_ray.envs.mujoco import choose_renderer
 from rlhf_ray.envs.spaces import MASK, Spaces
 from rlhf_ray.errors import UserError, one_line
 from rlhf_ray.ray_compat import LearnerHooks, quiet_module_warning
-from rlhf_ray.training.calls import T
 from rlhf_ray.training.learner import Learner
 from rlhf_ray.training.learners import Learners
 
@@ -48,7 +47,7 @@ class RayLearners(Learners):
         super().__init__(max(1, len(group)), spaces)
         self._group = group
 
-    def _run(self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
+    def _run[T](self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
         replies = self._group.foreach_learner(
             partial(_on_learner, call), remote_actor_ids=learners, healthy_only=False
         )
@@ -62,7 +61,7 @@ class RayLearners(Learners):
         return [result.get() for result in results]
 
 
-def _on_learner(call: Callable[[Learner], T], holder: DQNLearner) -> T:
+def _on_learner[T](call: Callable[[Learner], T], holder: DQNLearner) -> T:
     return call(holder.learner)
 
 

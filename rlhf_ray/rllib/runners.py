@@ -17,7 +17,6 @@ from rlhf_ray.cluster.capacity import Demand, counted
 from rlhf_ray.cluster.waiting import has_room
 from rlhf_ray.errors import UserError
 from rlhf_ray.ray_compat import add_runners, torch_mode_kept
-from rlhf_ray.training.calls import T
 from rlhf_ray.training.rollouts import LOCAL, RunnerLost, Runners, Submitted
 from rlhf_ray.training.runner import Runner, Sample
 
@@ -43,7 +42,7 @@ class DQNEnvRunner(EnvRunner):
         self.runner = Runner(config.settings, self._spaces, self.worker_index)
         self.module = config.get_default_rl_module_spec().build()
 
-    def run(self, call: Callable[[Runner], T]) -> T:
+    def run[T](self, call: Callable[[Runner], T]) -> T:
         return call(self.runner)
 
     def sample(self, **arguments: Any) -> Sample:
@@ -142,11 +141,11 @@ class RayRunners(Runners):
                     self._announce_failed_start(runner, error)
         return [runner for runner in self._actors if runner not in self._absent]
 
-    def submit(self, runner: int, call: Callable[[Runner], T]) -> Submitted[T]:
+    def submit[T](self, runner: int, call: Callable[[Runner], T]) -> Submitted[T]:
         reply = None if runner == LOCAL else self._actors[runner].run.remote(call)
         return Submitted(runner, call, reply)
 
-    def collect(self, submitted: Submitted[T]) -> T:
+    def collect[T](self, submitted: Submitted[T]) -> T:
         if (runner := submitted.runner) == LOCAL:
             return super().collect(submitted)
         if runner in self._absent:
@@ -165,7 +164,7 @@ class RayRunners(Runners):
         self._absent[runner] = self._actors[runner].ping.remote()
         raise RunnerLost
 
-    def map(self, calls: Sequence[Callable[[Runner], T]]) -> list[T]:
+    def map[T](self, calls: Sequence[Callable[[Runner], T]]) -> list[T]:
         waiting = list(enumerate(calls))[::-1]
         results: dict[int, T] = {}
         running: dict[int, Submitted[T]] = {}

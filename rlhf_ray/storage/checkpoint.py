@@ -60,7 +60,7 @@ class CheckpointReader:
             check_version(index["version"], FORMAT_VERSION, folder)
             self._checksums: dict[str, int] = index["checksums"]
             self.values: dict[str, Any] = index["values"]
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             raise DamagedCheckpoint(
                 f"{folder} is incomplete: it has no whole {CHECKPOINT_INDEX}."
             ) from None

@@ -34,7 +34,7 @@ class Mirror:
         self._writer: MirrorWriter | None = None
 
     @classmethod
-    def of(cls, run: Run, uri: str | None = None) -> "Mirror | None":
+    def of(cls, run: Run, uri: str | None = None) -> Mirror | None:
         """The mirror at `uri`, or else the one that the run had before."""
         note = run.path / _NOTE
         uri = uri or (note.read_text() if note.exists() else None)

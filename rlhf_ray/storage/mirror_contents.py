@@ -67,7 +67,7 @@ class _Checkpoint:
     rows_logged: int
 
     @classmethod
-    def parse(cls, folder: str, index: bytes | None) -> "_Checkpoint | None":
+    def parse(cls, folder: str, index: bytes | None) -> _Checkpoint | None:
         with suppress(ValueError, KeyError):
             progress = json.loads(index or b"")["values"]["progress"]
             return cls(folder, index or b"", progress["env_steps"], progress["rows_logged"])

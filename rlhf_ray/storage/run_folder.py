@@ -73,7 +73,7 @@ class Run:
             raise _in_use(path)
 
     @classmethod
-    def create(cls, config: Config, path: Path | None = None) -> "Run":
+    def create(cls, config: Config, path: Path | None = None) -> Run:
         """Claim a folder for a new run. One that holds anything is never overwritten."""
         path = path or config.out or unused_folder(Path("runs"), config.env)
         try:
@@ -96,11 +96,11 @@ class Run:
         return run
 
     @classmethod
-    def open(cls, path: "str | os.PathLike[str]") -> "Run":
+    def open(cls, path: str | os.PathLike[str]) -> Run:
         marker = Path(path) / "run.json"
         try:
             version = json.loads(marker.read_bytes())["version"]
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             raise UserError(
                 f"{os.fspath(path)} is not a run folder: give the folder that `train` printed."
             ) from None

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
-
-P = ParamSpec("P")
-Owner = TypeVar("Owner")
-T = TypeVar("T")
+from typing import Any, Concatenate
 
 
-def call_of(
+def call_of[Owner, **P, T](
     method: Callable[Concatenate[Owner, P], T], *arguments: P.args, **options: P.kwargs
 ) -> Callable[[Owner], T]:
     return partial(_call, method, arguments, options)
 
 
-def _call(method: Callable[..., T], arguments: tuple, options: dict[str, Any], owner: Any) -> T:
+def _call[T](method: Callable[..., T], arguments: tuple, options: dict[str, Any], owner: Any) -> T:
     return method(owner, *arguments, **options)

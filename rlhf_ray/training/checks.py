@@ -188,7 +188,10 @@ class Checks:
         returns = self._play_on(snapshot, "confirmation", [], _CONFIRMING_MARGIN)
         both = first_pass + returns
         least_score = np.mean(both) - _SCORE_MARGIN * np.std(both, ddof=1) / np.sqrt(len(returns))
-        return self._passes(returns, _CONFIRMING_MARGIN) and least_score >= self._threshold
+        return self._passes(returns, _CONFIRMING_MARGIN) and self._is_enough(least_score)
+
+    def _is_enough(self, score: float | np.floating) -> bool:
+        return self._threshold is not None and bool(score >= self._threshold)
 
     def _play_on(
         self, snapshot: Snapshot, purpose: str, returns: list[float], margin: float
@@ -206,11 +209,8 @@ class Checks:
         return returns
 
     def _passes(self, returns: list[float], margin: float) -> bool:
-        return (
-            self._threshold is not None
-            and len(returns) == self._settings.eval_episodes
-            and bool(np.mean(returns) - margin * standard_error(returns) >= self._threshold)
-        )
+        is_whole = len(returns) == self._settings.eval_episodes
+        return is_whole and self._is_enough(np.mean(returns) - margin * standard_error(returns))
 
     def _play(
         self, snapshot: Snapshot, seeds: list[int], played_by: PlayedBy = "all"

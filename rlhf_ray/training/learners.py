@@ -10,7 +10,7 @@ from rlhf_ray.data.steps import Segment, segments_of
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.episode import Episode
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
-from rlhf_ray.training.calls import P, T, call_of
+from rlhf_ray.training.calls import call_of
 from rlhf_ray.training.learner import Learner
 
 
@@ -20,14 +20,16 @@ class Learners(ABC):
         self._shard_of_stream: dict[int | None, int] = {}
 
     @abstractmethod
-    def _run(self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
+    def _run[T](self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
         """On those learners, or on all."""
 
-    def all(self, method: Callable[Concatenate[Learner, P], T], *a: P.args, **k: P.kwargs) -> T:
+    def all[**P, T](
+        self, method: Callable[Concatenate[Learner, P], T], *a: P.args, **k: P.kwargs
+    ) -> T:
         """Call every learner. Returns the first one's result."""
         return self._run(call_of(method, *a, **k))[0]
 
-    def one(self, call: Callable[[Learner], T], learner: int = 0) -> T:
+    def one[T](self, call: Callable[[Learner], T], learner: int = 0) -> T:
         return self._run(call, [learner])[0]
 
     @property
@@ -77,5 +79,5 @@ class LocalLearners(Learners):
         super().__init__(1, spaces)
         self.learner = learner
 
-    def _run(self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
+    def _run[T](self, call: Callable[[Learner], T], learners: list[int] | None = None) -> list[T]:
         return [call(self.learner)]

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, Generic, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rlhf_ray.dqn.network import Weights
 from rlhf_ray.envs.play import Outcome
-from rlhf_ray.training.calls import T, call_of
+from rlhf_ray.training.calls import call_of
 from rlhf_ray.training.runner import Runner, Sample
 
 PlayedBy = Literal["all", "remote", "local"]
@@ -23,7 +23,7 @@ class RunnerLost(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Submitted(Generic[T]):
+class Submitted[T]:
     runner: int
     call: Callable[[Runner], T]
     reply: Any = None  # Ray's reference to it. A local call runs when it is collected.
@@ -39,13 +39,13 @@ class Runners:
         """Those that are fit for work."""
         return []
 
-    def submit(self, runner: int, call: Callable[[Runner], T]) -> Submitted[T]:
+    def submit[T](self, runner: int, call: Callable[[Runner], T]) -> Submitted[T]:
         return Submitted(runner, call)
 
-    def collect(self, submitted: Submitted[T]) -> T:
+    def collect[T](self, submitted: Submitted[T]) -> T:
         return submitted.call(self.local)
 
-    def map(self, calls: Sequence[Callable[[Runner], T]]) -> list[T]:
+    def map[T](self, calls: Sequence[Callable[[Runner], T]]) -> list[T]:
         """Make independent calls, on whichever runners are free."""
         return [call(self.local) for call in calls]
 

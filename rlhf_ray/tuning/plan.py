@@ -26,7 +26,7 @@ class Plan:
     at_once: int
 
     @classmethod
-    def fit(cls, configs: Sequence[Config], capacity: Capacity) -> "Plan":
+    def fit(cls, configs: Sequence[Config], capacity: Capacity) -> Plan:
         """Trials share GPUs evenly, unless `gpus_per_learner` says how."""
         runners = max(config.num_env_runners or 0 for config in configs)
         if any(config.num_learners for config in configs):

@@ -31,9 +31,9 @@ from rlhf_ray.web.teacher import open_page
 
 
 def tune(
-    file: "str | os.PathLike[str]",
+    file: str | os.PathLike[str],
     *,
-    out: "str | os.PathLike[str] | None" = None,
+    out: str | os.PathLike[str] | None = None,
     changes: Mapping[str, Any] | None = None,
     page: PageOptions | None = None,
     address: str | None = None,

@@ -43,7 +43,7 @@ class Axis(Settings):
         if self.range and not (0 if self.log else -math.inf) < self.range[0] < self.range[1]:
             raise UserError(f"The range of {name} must be [low, high], and above 0 if log is true.")
 
-    def domain(self) -> "Domain":
+    def domain(self) -> Domain:
         """Lists are drawn by position, as Optuna takes only plain values."""
         from ray import tune
 

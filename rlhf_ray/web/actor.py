@@ -6,7 +6,6 @@ from typing import Self
 from rlhf_ray.config.config import Config
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.storage.run_folder import Run
-from rlhf_ray.training.calls import T
 from rlhf_ray.web.access.address import OWN_PORT_PATIENCE_SECONDS, bind_patiently
 from rlhf_ray.web.access.tokens import Access
 from rlhf_ray.web.owner.policy_video import PolicyVideos
@@ -36,13 +35,13 @@ class PageActor:
             control_routes(run, store, status, config),
         )
 
-    def run(self, call: Callable[[Self], T]) -> T:
+    def run[T](self, call: Callable[[Self], T]) -> T:
         return call(self)
 
     def wait_until_ready(self) -> None:
         self._server.wait_until_ready()
 
-    def use_store(self, call: Callable[[Store], T]) -> T:
+    def use_store[T](self, call: Callable[[Store], T]) -> T:
         return call(self._store)
 
     def publish(self, state: State, planned_queries: int | None = None, outlook: str = "") -> None:

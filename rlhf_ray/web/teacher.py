@@ -10,7 +10,7 @@ from rlhf_ray.feedback.database import Database
 from rlhf_ray.feedback.query import Answer, Edition, Query, Teacher
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.storage.run_folder import Run
-from rlhf_ray.training.calls import P, T, call_of
+from rlhf_ray.training.calls import call_of
 from rlhf_ray.web.access.address import PublicAddress, choose_port, link
 from rlhf_ray.web.access.tokens import OWNER, SHARED, Access
 from rlhf_ray.web.actor import PageActor
@@ -85,7 +85,9 @@ class PageTeacher(Teacher):
     def edition(self) -> Edition:
         return self._call(PageActor.use_store, Store.edition)
 
-    def _call(self, method: Callable[Concatenate[PageActor, P], T], *a: P.args, **k: P.kwargs) -> T:
+    def _call[**P, T](
+        self, method: Callable[Concatenate[PageActor, P], T], *a: P.args, **k: P.kwargs
+    ) -> T:
         import ray
 
         try:

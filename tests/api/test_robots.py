@@ -72,14 +72,18 @@ def test_with_no_renderer_one_line_names_what_to_install(tmp_path):
     assert "libosmesa6" in result.stderr
 
 
-@pytest.mark.parametrize(("first", "found"), [("pass", "before"), ("import mujoco", "absent")])
-def test_triton_is_never_loaded_after_osmesa(tmp_path, first, found):
-    """A stand-in for it, as torch's CPU build has none."""
+@pytest.mark.parametrize(
+    ("first", "driver", "found"),
+    [("pass", True, "before"), ("import mujoco", True, "absent"), ("pass", False, "absent")],
+)
+def test_triton_is_never_loaded_after_osmesa(tmp_path, first, driver, found):
+    """A stand-in for it, which can tell when it was loaded."""
     stand_in = "import sys; when = 'after' if 'OpenGL.osmesa' in sys.modules else 'before'"
     (tmp_path / "triton.py").write_text(stand_in)
     script = f"""{first}
-from rlhf_ray.envs.making import find_env
-find_env("Hopper-v5")
+from rlhf_ray.envs import making, mujoco
+mujoco.find_library = lambda name: {driver}
+making.find_env("Hopper-v5")
 try:
     from triton import when
 except ImportError:

@@ -78,7 +78,7 @@ def write_minari(destination: str, episodes: Sequence[Episode]) -> None:
     if actions.dtype.kind == "f":
         action_space = spaces.Box(-np.inf, np.inf, actions.shape[1:], actions.dtype.type)
     else:
-        start = np.minimum(actions.min(axis=0), 0)
+        start: Any = np.minimum(actions.min(axis=0), 0)
         sizes = actions.max(axis=0) + 1 - start
         action_space = (spaces.MultiDiscrete if sizes.ndim else spaces.Discrete)(sizes, start=start)
     low = np.min([episode.observations.min(axis=0) for episode in episodes], axis=0)

@@ -29,7 +29,7 @@ class Candidates(NamedTuple):
     families: np.ndarray
     priors: np.ndarray  # its share of its family
 
-    def take(self, rows: np.ndarray) -> "Candidates":
+    def take(self, rows: np.ndarray) -> Candidates:
         return Candidates(*(each[rows] for each in self))
 
 

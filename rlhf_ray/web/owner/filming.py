@@ -36,7 +36,7 @@ class Filmer:
                 reply = pickle.load(process.stdout)
             finally:
                 timer.cancel()
-        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+        except OSError, EOFError, ValueError, pickle.UnpicklingError:
             self.close()
             raise UserError("Filming was cut short.") from None
         if isinstance(reply, str):

@@ -62,7 +62,7 @@ class GameSocket:
                     self._command(Command.model_validate_json(text))
                 else:
                     await socket.close(REFUSED)
-        except (ValidationError, KeyError):  # KeyError: a binary message
+        except ValidationError, KeyError:  # KeyError: a binary message
             await socket.close(REFUSED)
         except RuntimeError:  # closed from this side
             pass
