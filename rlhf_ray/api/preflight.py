@@ -44,7 +44,9 @@ def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
     with _checked(config := with_env_source(config), page, address) as env:
         check_wrappers_keep_nothing(env)
         if config.num_env_runners is None:
-            config = config.replace(num_env_runners=default_runner_count())
+            # `teach` needs a core for the page, its videos and the browser.
+            spare_cores = int(config.open_ended and config.asks_people)
+            config = config.replace(num_env_runners=default_runner_count(spare_cores))
         config = fitted_to(config, env.facts).with_fixed_schedule()
         check_labels(config, env)
         demonstrations = load_demonstrations(config, env)

@@ -16,8 +16,8 @@ def cpu_count() -> int:
     return max(1, min(container_cpus(), allowed or 1))
 
 
-def default_runner_count() -> int:
-    return min(cpu_count() - 1, _MOST_DEFAULT_RUNNERS)
+def default_runner_count(spare_cores: int = 0) -> int:
+    return max(0, min(cpu_count() - 1 - spare_cores, _MOST_DEFAULT_RUNNERS))
 
 
 def cpus_needed(config: Config) -> int:

@@ -36,10 +36,11 @@ _watchdogs: list[Watchdog] = []
 
 
 class Preload(NamedTuple):
-    """A module that this process and that many workers import while Ray starts."""
+    """What is imported while Ray starts: by this process, and by that many workers."""
 
     module: str
-    workers: int
+    workers: int = 0
+    workers_module: str | None = None
 
 
 def in_submitted_job() -> bool:
@@ -109,8 +110,8 @@ class _NotStarted(UserError):
 def _try_private(num_cpus: int | None, preload: Preload | None) -> None:
     import ray
 
-    module, workers = preload or (None, 0)
-    imports = [f"{__package__}.worker_setup", *([module] if module and workers else [])]
+    module, workers, workers_module = preload or (None, 0, None)
+    imports = [f"{__package__}.worker_setup", *([workers_module] if workers_module else [])]
     options = {"include_dashboard": False, "logging_level": logging.ERROR} | system_config(imports)
     # A signal to the whole job must leave Ray standing until the run is saved.
     _watchdogs.append(watchdog := Watchdog())

@@ -20,7 +20,8 @@ from rlhf_ray.errors import UserError
 from rlhf_ray.processes.signals import sparing_children
 
 # Drawing is the main cost of a clip, so faster envs are filmed at every second or third step.
-MAX_FRAMES_PER_SECOND = 30
+MAX_FRAMES_PER_SECOND, _LEAST_FRAMES_PER_SECOND = 30, 8
+_ENCODING = "-preset superfast -tune fastdecode -sws_flags fast_bilinear -threads 1"
 _DIGEST_FRAMES = 12
 # How many replays must be alike. An unseeded coin gets past the first twice in a million times.
 FIRST_REPLAYS, LATER_REPLAYS = 20, 3
@@ -29,10 +30,12 @@ FIRST_REPLAYS, LATER_REPLAYS = 20, 3
 class Camera:
     """Watches steps `start` to `stop` of a playthrough, and encodes them in real time."""
 
-    def __init__(self, env: Env, start: int = 0, stop: float = math.inf) -> None:
+    def __init__(self, env: Env, start: int = 0, stop: float = math.inf, stride: int = 1) -> None:
+        """It draws every `stride` steps, as far as the limits on the frame rate allow."""
         self._start, self._stop = start, stop
         self._size: tuple[int, ...] = ()
-        self._stride = math.ceil(env.frames_per_second / MAX_FRAMES_PER_SECOND)
+        stride = min(stride, int(env.frames_per_second / _LEAST_FRAMES_PER_SECOND))
+        self._stride = max(stride, math.ceil(env.frames_per_second / MAX_FRAMES_PER_SECOND))
         self._folder = tempfile.TemporaryDirectory(prefix="rlhf-ray-")
         self._path = Path(self._folder.name, "clip.mp4")
         self._writer: Any = imageio.get_writer(
@@ -43,7 +46,7 @@ class Camera:
             quality=None,
             macro_block_size=1,
             ffmpeg_log_level="error",
-            output_params=["-preset", "veryfast", "-threads", "1", "-movflags", "+faststart"],
+            output_params=[*_ENCODING.split(), "-movflags", "+faststart"],
         )
 
     def __enter__(self) -> Self:
@@ -95,12 +98,12 @@ def play_and_film(
         return play_episode(env, act, seed, epsilon, camera.watch, limit), camera.finish()
 
 
-def film_again(env: Env, episode: Episode, start: int, stop: int) -> bytes | None:
+def film_again(env: Env, episode: Episode, start: int, stop: int, stride: int = 1) -> bytes | None:
     """The MP4 of part of a past episode, or None if its seed and actions don't reproduce it.
 
     The episode holds no pictures to compare, so first see that `replay_digest` never varies.
     """
-    with Camera(env, start, stop) as camera:
+    with Camera(env, start, stop, stride) as camera:
         part = episode.clip(0, stop)
         again = _replay(env, part, camera.watch)
         is_same = (

@@ -37,6 +37,7 @@ from rlhf_ray.training.reward_fitting import RewardFitting
 from rlhf_ray.training.runner import Runner
 
 _SOLUTION_EPSILONS = 0.1  # times those of a query
+_FRAMES_WHILE_TEACHING = 750  # of a query, so that it is filmed while the one before is ranked
 
 logger = logging.getLogger(__name__)
 
@@ -202,7 +203,13 @@ class RewardModelMethod(FeedbackMethod):
         """The videos of those that the env can play again exactly."""
         if not self._player.needs_videos or not self._check_replays(list(parts.values())):
             return {}
-        videos = self._player.runners.map([call_of(Runner.film, part) for part in parts.values()])
+        # One stride for all, or the shorter clips would look smoother.
+        lengths = [part.stop - part.start for part in parts.values()]
+        stride = (
+            math.ceil(sum(lengths) / _FRAMES_WHILE_TEACHING) if self._settings.open_ended else 1
+        )
+        calls = [call_of(Runner.film, part, stride) for part in parts.values()]
+        videos = self._player.runners.map(calls)
         return {i: video for i, video in zip(parts, videos, strict=True) if video}
 
     def _check_replays(self, parts: Sequence[Excerpt]) -> bool:

@@ -145,9 +145,11 @@ class Runner:
                 self._envs.note_success()
                 return played
 
-    def film(self, part: Excerpt) -> bytes | None:
+    def film(self, part: Excerpt, stride: int = 1) -> bytes | None:
         """The video of part of a past episode, if the env can play it again."""
-        return self._drawing(lambda env: film_again(env, part.episode, part.start, part.stop))
+        return self._drawing(
+            lambda env: film_again(env, part.episode, part.start, part.stop, stride)
+        )
 
     def digest(self, episode: Episode) -> int | None:
         return self._drawing(lambda env: replay_digest(env, episode))
