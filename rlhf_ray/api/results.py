@@ -7,8 +7,6 @@ from rlhf_ray.api.evaluation import film_policy
 from rlhf_ray.dqn.policy import Policy, load_policy
 from rlhf_ray.errors import one_line, say
 from rlhf_ray.feedback.verdict import outlook
-from rlhf_ray.report.learned_reward import draw_learned_reward
-from rlhf_ray.report.page import write_own_report
 from rlhf_ray.storage.deliveries import keep_delivered
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.loop import Loop
@@ -41,6 +39,8 @@ class PageUpdates:
 
 
 def write_results(run: Run, loop: Loop) -> None:
+    from rlhf_ray.report.page import write_own_report  # here, or Matplotlib would delay the start
+
     policy = load_policy(run)
     try:
         film_policy(policy, loop.config, run.video_path)
@@ -52,6 +52,8 @@ def write_results(run: Run, loop: Loop) -> None:
 
 
 def _draw_reward(run: Run, loop: Loop, policy: Policy) -> None:
+    from rlhf_ray.report.learned_reward import draw_learned_reward
+
     if loop.method.model and loop.method.figures.rankings_fitted:
         try:
             draw_learned_reward(run, loop.config, policy, loop.method.model)

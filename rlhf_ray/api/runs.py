@@ -119,18 +119,13 @@ def resume(
 
 
 def _ray_for(config: Config, address: str | None) -> AbstractContextManager[None]:
-    return ray_session(cpus_needed(config), address, _preload_for(config))
-
-
-def _preload_for(config: Config) -> Preload | None:
-    """All workers import the same, and a learner must import torch after Ray sets its GPU."""
-    session, runners = "rlhf_ray.api.session", config.num_env_runners or 0
-    if config.asks_people:
-        is_page_alone = not (runners or config.num_learners)
-        return Preload(session, 1, "rlhf_ray.web.shell") if is_page_alone else None
-    if runners and not config.num_learners:
-        return Preload(session, runners, session)
-    return Preload(session)
+    # A learner must import torch only after Ray has set its GPU and its thread count.
+    workers = 0 if config.num_learners else config.num_env_runners or 0
+    # Workers start once this import is over, and the page's has no use for RLlib.
+    preload = (
+        Preload("torch", 0) if config.asks_people else Preload("rlhf_ray.api.session", workers)
+    )
+    return ray_session(cpus_needed(config), address, preload)
 
 
 def _locate(location: str | os.PathLike[str], storage: str | None) -> Run:

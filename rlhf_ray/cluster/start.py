@@ -36,11 +36,10 @@ _watchdogs: list[Watchdog] = []
 
 
 class Preload(NamedTuple):
-    """What is imported while Ray starts: by this process, and by that many workers."""
+    """A module that this process and that many workers import while Ray starts."""
 
     module: str
-    workers: int = 0
-    workers_module: str | None = None
+    workers: int
 
 
 def in_submitted_job() -> bool:
@@ -110,8 +109,8 @@ class _NotStarted(UserError):
 def _try_private(num_cpus: int | None, preload: Preload | None) -> None:
     import ray
 
-    module, workers, workers_module = preload or (None, 0, None)
-    imports = [f"{__package__}.worker_setup", *([workers_module] if workers_module else [])]
+    module, workers = preload or (None, 0)
+    imports = [f"{__package__}.worker_setup", *([module] if module and workers else [])]
     options = {"include_dashboard": False, "logging_level": logging.ERROR} | system_config(imports)
     # A signal to the whole job must leave Ray standing until the run is saved.
     _watchdogs.append(watchdog := Watchdog())

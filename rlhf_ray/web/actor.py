@@ -41,10 +41,14 @@ class PageActor:
     def wait_until_ready(self) -> None:
         self._server.wait_until_ready()
 
+    def check(self) -> None:
+        self._server.check()
+
     def use_store[T](self, call: Callable[[Store], T]) -> T:
         return call(self._store)
 
     def publish(self, state: State, planned_queries: int | None = None, outlook: str = "") -> None:
+        self.check()
         self._status.publish(state, planned_queries, outlook)
 
     def close(self) -> None:

@@ -70,6 +70,11 @@ class Server:
     def wait_until_ready(self) -> None:
         self._shell.result()
 
+    def check(self) -> None:
+        """Raises if Gradio has failed to load. Until it has loaded, browsers are kept waiting."""
+        if self._shell.done():
+            self._shell.result()
+
     def stop(self) -> None:
         self._uvicorn.should_exit = True
         self._thread.join()

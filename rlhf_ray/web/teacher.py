@@ -50,7 +50,7 @@ class PageTeacher(Teacher):
 
     def announce(self) -> None:
         """Wait until the links work, and print them. Under --share they change to the tunnel's."""
-        self._call(PageActor.wait_until_ready)
+        self._call(PageActor.check)
         warning = None
         if self._address:
             self._base_url, warning = self._address.resolve()
