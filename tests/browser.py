@@ -76,6 +76,7 @@ def press(page, name):
 
 def assert_on_screen(page, *selectors):
     """All that they match is wholly in view, with no scrolling and nothing on top of it."""
+    page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
     for selector in selectors:
         expect(page.locator(selector).first).to_be_visible()
         are_in_view = page.locator(selector).evaluate_all(

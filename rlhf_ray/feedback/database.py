@@ -108,7 +108,11 @@ class Database:
         address = f"{path.absolute().as_uri()}?mode={mode}" if path else ":memory:"
         try:
             self.connection = sqlite3.connect(
-                address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                address,
+                timeout=BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
             )
             self.run("PRAGMA foreign_keys = ON")
             self.run("PRAGMA synchronous = EXTRA")

@@ -79,7 +79,7 @@ def outlook(answers: int, accuracy: float | None, predicts: bool | None) -> str:
     if not answers:
         return "It has no idea yet what you want. Rank some clips to show it."
     if accuracy is None or predicts is None or (not predicts and answers < _EARLY_ANSWERS):
-        return "It is still working out what you want. Keep ranking."
+        return "It is still working out what you want. Go on until you like what it does."
     share = f"it guesses {accuracy:.0%} of your choices ahead, where luck gives 50%."
     if predicts:
         return f"It has the idea: {share} Go on until you like what it does."

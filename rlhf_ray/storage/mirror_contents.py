@@ -35,7 +35,7 @@ def read_records(path: Path) -> Records:
     """What a feedback file holds that only ever grows, but for what is erased."""
     records: Records = {kind: set() for kind, _, _ in _RECORDS}
     if path.exists():
-        with closing(sqlite3.connect(path, 60)) as database:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
             for kind, source, columns in _RECORDS:
                 if source.split()[0] in tables:

@@ -143,7 +143,7 @@ class MirrorWriter:
             copy = Path(folder, name)
             # A plain copy could catch it in the middle of a write.
             with (
-                closing(sqlite3.connect(path, 60)) as live,
+                closing(sqlite3.connect(path, timeout=60)) as live,
                 closing(sqlite3.connect(copy)) as backup,
             ):
                 live.backup(backup)

@@ -1,6 +1,7 @@
 """The pace of `teach`: a few queries are always ready, and each answer earns some training."""
 
 import math
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,8 @@ from rlhf_ray.training.interventions import EXPLORING_STEPS, Interventions
 
 _LEAST_GAP = 0.1  # of `steps_per_answer`, or quick answers would leave no time to learn
 _RECENT_ANSWERS = 10  # by which the team's size is judged
+_PACE_ANSWERS = 3  # the quickest of these says how long the next may take
+_SHARE_OF_PACE = 0.5  # by which the next query is to be ready
 
 
 @dataclass
@@ -23,16 +26,23 @@ class _Pace:
 class OpenEndedInterventions(Interventions):
     """No query is waited for, so each answer is fitted as it comes."""
 
+    # Of this process alone: how long a query takes to make, and until when it can be put off.
+    _making_seconds, _put_off_until, _is_put_off = 0.0, -math.inf, False
+
     @cached_property
     def _pace(self) -> _Pace:
         return _Pace(0 if self._settings.demos else min(EXPLORING_STEPS, self._settings.steps // 4))
 
     @property
+    def _team_size(self) -> int:
+        return max(1, len({answer.labeller for answer in self.own_answers[-_RECENT_ANSWERS:]}))
+
+    @property
     def next_step(self) -> float:
-        labellers = {answer.labeller for answer in self.own_answers[-_RECENT_ANSWERS:]}
-        has_spare = self.open_count > max(1, len(labellers))
         has_room = self.queries_left and self._progress.env_steps < self._settings.steps
-        return self._pace.next_query_at if has_room and not has_spare else math.inf
+        if not has_room or self.open_count > self._team_size:
+            return math.inf
+        return max(self._pace.next_query_at, self._pace.rest_at * self._is_put_off)
 
     @property
     def answers_due_by(self) -> float:
@@ -58,9 +68,22 @@ class OpenEndedInterventions(Interventions):
     def intervene(self) -> None:
         # A simulation answers at once, so it is given the time that a person would take.
         share = _LEAST_GAP if self._teacher.watches_videos else 1
+        started = time.monotonic()
         self._ask_unscheduled(1)
+        self._making_seconds = time.monotonic() - started
         gap = math.ceil(share * self._settings.steps_per_answer)
         self._pace.next_query_at = self._progress.online_steps + gap
+
+    def sync(self) -> None:
+        """While everyone has clips to rank, the next wait, so as to show what was just taught."""
+        given, noticed_at = self._counters.answers_applied, time.monotonic()
+        super().sync()
+        if self._counters.answers_applied > given and self._teacher.watches_videos:
+            pace = min((each.seconds or 0 for each in self.own_answers[-_PACE_ANSWERS:]), default=0)
+            spare = _SHARE_OF_PACE * pace / self._team_size - self._making_seconds
+            self._put_off_until = noticed_at + spare
+        has_time = time.monotonic() < self._put_off_until
+        self._is_put_off = has_time and self.open_count >= self._team_size
 
     def own_up_to_unasked_queries(self, is_solved: bool) -> None:
         if self._settings.max_queries is not None:

@@ -33,7 +33,8 @@ def test_clips_play_and_are_ranked_by_keys_and_clicks_and_an_answer_is_changed(
         three = shown(3)
         controls = "[...document.querySelectorAll('.pick, #submit')]"
         bottoms = f"{controls}.map(each => each.getBoundingClientRect().bottom)"
-        assert max(page.evaluate(bottoms)) <= page.evaluate("innerHeight")
+        # The clips are fitted just before the next frame is drawn.
+        wait_for(lambda: max(page.evaluate(bottoms)) <= page.evaluate("innerHeight"))
         page.type("3=12\n")
         assert newest_ranks(three) == [1.5, 3, 1.5]
 
