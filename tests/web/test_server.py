@@ -42,7 +42,7 @@ def test_links_are_stored_hashed_and_open_only_their_own_view(serve):
         assert link.split("/")[-2].encode() not in site.run.feedback_path.read_bytes()
         assert client(link).get(link.rstrip("/"), follow_redirects=True).status_code == 200
     for link in (personal, site.link):
-        for path in ("overview", "policy.mp4", "learned_reward.png"):
+        for path in ("overview", "videos/newest.mp4", "delivered/1.mp4", "learned_reward.png"):
             assert client(link).get(f"api/owner/{path}").status_code == 403
     assert client(site.owner_link).post("api/visit", json={}).status_code == 403
 
@@ -119,8 +119,8 @@ def test_large_and_hasty_requests_are_refused(serve, monkeypatch):
     site = serve()
     hasty = client(site.link)
 
-    assert hasty.post("api/answer", content=b" " * 5_000).status_code == 413
-    assert hasty.post("api/answer", content=iter([b" " * 3_000] * 2)).status_code == 413
+    assert hasty.post("api/answer", content=b" " * 70_000).status_code == 413
+    assert hasty.post("api/answer", content=iter([b" " * 40_000] * 2)).status_code == 413
     assert [hasty.get("api/hello").status_code for _ in range(5)] == [200] * 3 + [429] * 2
     assert client(site.link).get("api/hello").status_code == 200
 
