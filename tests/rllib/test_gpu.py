@@ -17,6 +17,7 @@ pytestmark = [
 ]
 
 PREFERENCES = {"preset": "preferences", "max_queries": 6}
+SIGNPOST = {"env": "tests.robot_envs:Signpost", "epsilon_end": 0.5, "learning_rate": 1e-3}
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_trials_share_the_card(tmp_path):
     [
         ({"env": "tests.robot_envs:Puck", "gamma": 0.9, "action_repeat": 2, "steps": 16_000}, -14),
         ({"env": "tests.robot_envs:Shelves", "gamma": 0.5, "steps": 3_000}, 12),
-        ({"env": "tests.robot_envs:Signpost", "epsilon_end": 0.5, "learning_rate": 1e-3}, 0.9),
+        (SIGNPOST | {"steps": 3_000}, 0.9),
     ],
     ids=["held", "masks", "camera"],
 )
