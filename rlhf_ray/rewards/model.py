@@ -18,7 +18,7 @@ REWARD_SIZE = 0.2
 GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
 RUNE_DECAY = 1e-5
 _PICTURE_STEPS = 500
-_GPU_CHUNKS = 32
+_GPU_CHUNKS = 8
 
 
 def chunk_values(on_cpu: int, device: torch.device) -> int:

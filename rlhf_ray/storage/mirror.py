@@ -64,7 +64,8 @@ class Mirror:
         with self._storage.explained():
             (place := folder.parent if is_new else folder).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".fetching-", dir=place) as scratch:
-                fetched = self._download(Path(scratch), with_checkpoints)
+                # Its absolute path may lead through another mount, across which nothing moves.
+                fetched = self._download(place / Path(scratch).name, with_checkpoints)
                 write_atomically(fetched / _NOTE, self.uri.encode())
                 if is_new:
                     fetched.rename(folder)

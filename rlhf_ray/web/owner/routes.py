@@ -141,7 +141,7 @@ def _curves(run: Run, store: Store, config: Config) -> dict[str, Any]:
     shown = CURVES if has_reward else CURVES[2:]
     return {
         "uses_env_reward": config.uses_env_reward,
-        "env_steps": max(history[-1]["env_steps"] if history else 0, asked_at or 0),
+        "env_steps": max([asked_at or 0, *(row["env_steps"] for row in history)]),
         "curves": {name: points for name in shown if (points := _curve(history, name))},
     }
 
