@@ -93,7 +93,7 @@ def test_a_checkpoint_holds_everything(tmp_path, feedback):
         for table in ("online", "offline"):
             tables = [getattr(learner.replay, table) for learner in (before, after)]
             batches = [each.batch(each.rows_since(0), 3, 0.9, 1) for each in tables]
-            assert all(torch.allclose(*pair, atol=1e-5) for pair in zip(*batches, strict=True))
+            torch.testing.assert_close(*batches, atol=1e-5, rtol=1e-5)
         assert column(after.replay.offline, "feedback_rewards").any()
         assert train_until(loaded)["queries_answered"] == 4
     finally:

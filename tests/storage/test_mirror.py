@@ -2,9 +2,9 @@
 
 import json
 import shutil
-import sqlite3
 import uuid
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import fsspec
@@ -128,11 +128,9 @@ def test_a_revoked_link_stays_revoked(copy_of, uri):
 def test_a_replaced_answer_is_sent_and_never_brought_back(copy_of, uri):
     answer(run := copy_of("early"), "ann")
     stale = copy_of(send(run, uri))
-    with closing(sqlite3.connect(run.feedback_path)) as database:
-        database.executescript(
-            "CREATE TABLE replaced_answers AS SELECT *, 'now' AS replaced_at FROM answers "
-            "WHERE labeller = 'ann'; UPDATE answers SET ranks = '[1,2,3,4,5]' WHERE labeller='ann'"
-        )
+    with closing(Store(run.feedback_path)) as store:
+        (first,) = (each for each in store.answers() if each.labeller == "ann")
+        store.add_answer(replace(first, ranks=(2, 1, 3, 5, 4)))
     send(run, uri)
     assert_refused(stale, uri, "answers")
 
