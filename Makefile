@@ -32,5 +32,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --editable '.[dev]'
-	$(BIN)/pip install --no-deps dm-control
+	$(BIN)/pip install --no-deps dm-control imitation
 	touch $@ $(VENV)/.installed

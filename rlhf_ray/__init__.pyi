@@ -8,6 +8,8 @@ from .config.config import PageOptions as PageOptions
 from .dqn.policy import load_policy as load_policy
 from .errors import UserError as UserError
 from .report.page import write_report as write_report
+from .rewards.reward import load_reward as load_reward
+from .rewards.wrapper import LearnedReward as LearnedReward
 from .rllib.algorithm import RLHFDQN as RLHFDQN
 from .rllib.config import RLHFDQNConfig as RLHFDQNConfig
 from .storage.run_folder import Run as Run

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from rlhf_ray.cluster.hardware import NO_GPU, default_runner_count, has_local_gpu
 from rlhf_ray.cluster.start import check_address, in_submitted_job
 from rlhf_ray.config.config import Config, PageOptions
-from rlhf_ray.data.demonstrations import load_demonstrations
 from rlhf_ray.envs.build import Env, EnvFacts
 from rlhf_ray.envs.probe import (
     check_wrappers_keep_nothing,
@@ -25,10 +24,11 @@ from rlhf_ray.rllib.env_source import with_env_source
 from rlhf_ray.storage.checkpoint import CheckpointReader, DamagedCheckpoint
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.defaults import fitted_to
+from rlhf_ray.training.head_start import demonstrations_for, first_weights, with_policy_s_settings
 from rlhf_ray.web.access.address import check_page
 
 _LEAST_STEPS_TRIED = 1_000
-_READ_AT_THE_START = ("out", "demo_steps", "pretrain_updates", "labels_from")
+_READ_AT_THE_START = ("out", "demo_steps", "pretrain_updates", "labels_from", "policy_from")
 
 
 class Start(NamedTuple):
@@ -41,7 +41,8 @@ class Start(NamedTuple):
 
 def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
     """Fills in what depends on the machine, env or budget, so that config.yaml repeats the run."""
-    with _checked(config := with_env_source(config), page, address) as env:
+    config = with_policy_s_settings(with_env_source(config))
+    with _checked(config, page, address) as env:
         check_wrappers_keep_nothing(env)
         if config.num_env_runners is None:
             # `teach` needs a core for the page, its videos and the browser.
@@ -49,7 +50,9 @@ def check_new(config: Config, page: PageOptions, address: str | None) -> Start:
             config = config.replace(num_env_runners=default_runner_count(spare_cores))
         config = fitted_to(config, env.facts).with_fixed_schedule()
         check_labels(config, env)
-        demonstrations = load_demonstrations(config, env)
+        first_weights(config, env.spaces)
+        demonstrations = demonstrations_for(config, env)
+        _check_offline(config, demonstrations)
         _check_budget(config, env)
         return Start(config, env.facts, demonstrations)
 
@@ -80,7 +83,7 @@ def check_resumed(
         if "max_queries" in changes:
             _check_budget(config, env, taken, asked)
         if not run.checkpoints():
-            return Start(config, env.facts, load_demonstrations(config, env))
+            return Start(config, env.facts, demonstrations_for(config, env))
         _check_resumable(run, config, env)
         return Start(config, env.facts, ())
 
@@ -104,12 +107,35 @@ def _checked(config: Config, page: PageOptions, address: str | None) -> Iterator
         raise UserError(NO_GPU)
     with checked_env(config, draws=config.asks_people) as env:
         check_rule_fits(config, env)
+        _check_names(config, env)
         yield env
+
+
+def _check_offline(config: Config, demonstrations: Sequence[Episode]) -> None:
+    shown = [each for each in demonstrations if each.seed is not None or not config.asks_people]
+    if config.learns_offline and config.query_budget and len(shown) <= config.clips_per_query:
+        raise UserError(
+            "With --steps 0 only demonstrations are ranked, which takes over "
+            f"{config.clips_per_query}, and {len(shown)} can be shown (people need ones with "
+            "seeds): give more --steps, or --labels-from with --max-queries 0."
+        )
+
+
+def _check_names(config: Config, env: Env) -> None:
+    actions = env.spaces.actions
+    has_one_head = len(actions.head_sizes) == 1 and actions.is_numbered
+    counts = {
+        "observation_names": 0 if env.spaces.has_pictures else env.spaces.observed_shape[0],
+        "action_names": actions.count if has_one_head else len(actions.head_sizes),
+    }
+    for setting, count in counts.items():
+        if (given := len(getattr(config, setting))) not in (0, count):
+            raise UserError(f"{setting} has {given} names, and {env.name} takes {count}.")
 
 
 def _check_budget(config: Config, env: Env, taken: int = 0, queries_asked: int = 0) -> None:
     """Say now if the queries won't all be asked. `env` must draw if people are asked."""
-    if config.open_ended:
+    if config.open_ended or config.learns_offline:
         return
     if config.max_queries and config.feedback == "none":
         say(f"No query will be asked, of {config.max_queries:,}: feedback is none.")

@@ -1,5 +1,6 @@
 """What people see of a run: the page's state while it trains, and its video and pictures."""
 
+import logging
 import math
 import time
 
@@ -10,10 +11,13 @@ from rlhf_ray.feedback.verdict import outlook
 from rlhf_ray.storage.deliveries import keep_delivered
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.loop import Loop
+from rlhf_ray.training.reward_model_method import RewardModelMethod
 from rlhf_ray.web.status import State
 from rlhf_ray.web.teacher import PageTeacher
 
 _REDRAW_SECONDS = 10
+
+logger = logging.getLogger(__name__)
 
 
 class PageUpdates:
@@ -48,6 +52,7 @@ def write_results(run: Run, loop: Loop) -> None:
         say(f"No video: {one_line(error)}")
     keep_delivered(run)
     _draw_reward(run, loop, policy)
+    _explain_reward(run, loop, policy)
     write_own_report(run)
 
 
@@ -59,3 +64,17 @@ def _draw_reward(run: Run, loop: Loop, policy: Policy) -> None:
             draw_learned_reward(run, loop.config, policy, loop.method.model)
         except Exception as error:  # an env that raises now and then mustn't end the run
             say(f"No picture of the learned reward: {one_line(error)}")
+
+
+def _explain_reward(run: Run, loop: Loop, policy: Policy) -> None:
+    from rlhf_ray.report import moments, reward_facts
+
+    for stale in (moments.FILE, reward_facts.FILE):
+        (run.path / stale).unlink(missing_ok=True)
+    if isinstance(method := loop.method, RewardModelMethod) and method.model.scale:
+        returns = method.fitting.learned_returns
+        reward_facts.note_reward_facts(run, loop.interventions.queries, policy.spaces, returns)
+        try:
+            moments.draw_moments(run, loop.config, policy, method.model)
+        except Exception as error:  # many envs draw nothing
+            logger.debug("No picture of the best and worst moments: %s", error)

@@ -8,6 +8,7 @@ from pathlib import Path
 from rlhf_ray.dqn.network import get_weights
 from rlhf_ray.dqn.policy import load_policy
 from rlhf_ray.errors import UserError
+from rlhf_ray.rewards.reward import Reward
 from rlhf_ray.rllib.algorithm import RLHFDQN
 from rlhf_ray.storage.checkpoint import DamagedCheckpoint
 from rlhf_ray.storage.run_folder import Run
@@ -72,6 +73,13 @@ class Retention:
         self._algorithm.loop.policy(snapshot).save(self._run.snapshot_path(snapshot.env_steps))
         for old in self._run.snapshots()[: -self._config.keep_snapshots]:
             old.unlink()
+
+    def save_reward(self) -> None:
+        model, path = self._algorithm.loop.method.model, self._run.reward_path
+        if model and model.scale:
+            Reward(model.spaces, self._config.reward_model, get_weights(model)).save(path)
+        else:
+            path.unlink(missing_ok=True)
 
     def snapshot(self, env_steps: int, path: Path) -> Snapshot | None:
         """None if retention has removed it."""

@@ -28,6 +28,7 @@ from rlhf_ray.rllib.learners import LearnerLost
 from rlhf_ray.storage.deliveries import find_delivery
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.storage.run_log import RunLog
+from rlhf_ray.training.head_start import first_weights
 from rlhf_ray.training.loop import Loop
 from rlhf_ray.web.status import State
 
@@ -46,7 +47,7 @@ class Session:
         """Builds the run's algorithm. Without `people`, its simulated teacher answers."""
         config, env, demonstrations = start
         if not run.checkpoints():
-            import_labels(config, store)
+            import_labels(config, env.spaces, store)
         teacher = people or SimulatedTeacher(config, store, env.episode_limit)
         self.algorithm = RLHFDQN(
             RLHFDQNConfig(config), env_facts=env, teacher=teacher, demonstrations=demonstrations
@@ -89,6 +90,8 @@ class Session:
             self._retention.load_checkpoint()
             self._save_summary()  # it may have been given more to do
         else:
+            loop = self.algorithm.loop
+            loop.start_from(first_weights(loop.config, loop.env.spaces))
             self._save()  # from here on, the run no longer needs its demonstration files
         loop = self.algorithm.loop
         return RunLog(self._run, loop.history.rows_logged, loop.progress.env_steps)
@@ -196,6 +199,7 @@ class Session:
             self._has_delivered = True
             run.video_path.unlink(missing_ok=True)
             loop.policy().save(run.policy_path)
+        self._retention.save_reward()
         self._save()
         if not loop.checks.delivered:
             steps = loop.progress.env_steps

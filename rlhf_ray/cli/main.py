@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from rlhf_ray.cli import data, people, runs, studies
+from rlhf_ray.cli import data, export, people, runs, studies
 from rlhf_ray.cli.options import with_option_groups
 from rlhf_ray.errors import UserError, say
 
@@ -20,7 +20,7 @@ app = typer.Typer(
 
 for command in (
     *(runs.teach, runs.train, runs.resume, people.view, runs.evaluate, studies.tune),
-    *(people.record, people.label, people.invite, studies.report, runs.export),
+    *(people.record, people.label, people.invite, studies.report, export.export),
 ):
     app.command("eval" if command is runs.evaluate else None)(with_option_groups(command))
 app.add_typer(data.app, name="data")

@@ -51,7 +51,7 @@ def setting_options(
         list[str] | None, option("KEY=VALUE", "Any setting. May be repeated.", "--set")
     ] = None,
     demos: Annotated[
-        str | None, option("PATH", "RLlib JSON or Parquet, minari:ID, or scripted: novice, expert.")
+        str | None, option("PATH", "Files, minari:ID, a run to play, or scripted: novice, expert.")
     ] = None,
     feedback: Annotated[
         str | None, option("KIND", "reward-model (default), bonus or none.")
@@ -64,7 +64,10 @@ def setting_options(
     steps: StepBudget = None,
     seed: Annotated[int | None, option("N", "Seeds every random choice. Default: 0.")] = None,
     instructions: Instructions = None,
-    labels_from: Annotated[Path | None, option("RUN", "Start from that run's answers.")] = None,
+    labels_from: Annotated[
+        list[Path] | None, option("RUN|DATASET", "Start from its answers. May be repeated.")
+    ] = None,
+    policy_from: Annotated[Path | None, option("RUN", "Start from that run's policy.")] = None,
     wait: Annotated[
         bool | None,
         typer.Option("--wait/--no-wait", help="Wait for answers (default).", show_default=False),

@@ -138,31 +138,3 @@ def _print_result(run: Run) -> None:
         print(f"To open the owner's view again: rlhf-ray view {shlex.quote(str(run.path))}")
     if run.config.open_ended:
         print(f"To teach it more: rlhf-ray teach {shlex.quote(str(run.path))}")
-
-
-def export(
-    run: RunFolder,
-    onnx: Annotated[Path | None, option("FILE", "Write the policy here, as ONNX.")] = None,
-    labels: Annotated[
-        Path | None, option("FILE", "Write the answers here, as .jsonl or .csv.")
-    ] = None,
-) -> None:
-    """Write a run's policy or its answers to a file."""
-    from rlhf_ray.storage.mirror import readable
-    from rlhf_ray.storage.run_folder import Run
-
-    if not (onnx or labels):
-        raise UserError("Say what to export: --onnx FILE or --labels FILE.")
-    if onnx and onnx.suffix.lower() != ".onnx":
-        raise UserError(f"Give {onnx} a name that ends in .onnx.")
-    with readable(run) as folder:
-        if labels:
-            from rlhf_ray.feedback.export import export_labels
-
-            print(f"Wrote {export_labels(Run.open(folder), labels)} answers to {labels}.")
-        if onnx:
-            from rlhf_ray.dqn.onnx_export import export_onnx
-            from rlhf_ray.dqn.policy import load_policy
-
-            export_onnx(load_policy(folder), onnx)
-            print(f"Wrote the policy to {onnx}.")

@@ -26,8 +26,8 @@ class FeedbackSettings(DemoSettings):
     """`human`, a simulation such as `oracle`, or `module:function`. In `a,b,c` they take turns."""
     teacher_delay: NonNegativeFloat = 0
     """A simulated teacher answers each query this many rounds late on average, so out of order."""
-    labels_from: Path | None = None
-    """An earlier run whose answers this one starts from. They don't count towards the budget."""
+    labels_from: Path | tuple[Path, ...] | None = None
+    """Earlier runs or datasets to take answers from. They don't count towards the budget."""
     max_queries: Annotated[int, Field(ge=0, le=MAX_QUERIES)] | None = None
     """A goal's queries. Unset: 20; 50 with no env reward; for a bonus, one an intervention."""
     clips_per_query: Annotated[int, Field(ge=2, le=8)] = 5
@@ -38,6 +38,17 @@ class FeedbackSettings(DemoSettings):
     """The best clip's bonus; the worst gets minus this. Unset: the spread of the returns."""
     intervention_updates: NonNegativeInt = 192
     """Offline updates after each intervention."""
+
+    @property
+    def label_sources(self) -> tuple[Path, ...]:
+        return (self.labels_from,) if isinstance(self.labels_from, Path) else self.labels_from or ()
+
+    @property
+    def needs_recorded_rewards(self) -> bool:
+        """Most simulated teachers rank by them."""
+        names = {name.strip() for name in self.teacher.split(",")} - {"human", "random"}
+        reads_them = any(name.isidentifier() for name in names)
+        return self.uses_env_reward or (reads_them and self.feedback != "none")
 
     def clip_epsilons(self) -> list[float]:
         """An epsilon for each clip of a query, spread evenly over `query_epsilons`."""
@@ -78,6 +89,12 @@ class ScheduleSettings(FeedbackSettings):
     @property
     def asks_people(self) -> bool:
         return self.teacher == "human" and self.query_budget > 0
+
+    @property
+    def learns_offline(self) -> bool:
+        """From rankings of the demonstrations, with no env steps."""
+        wants_rankings = self.feedback == "reward-model" and not self.uses_env_reward
+        return wants_rankings and self.steps == 0 and bool(self.demos) and not self.open_ended
 
     @property
     def query_budget(self) -> int:
@@ -141,6 +158,8 @@ class ScheduleSettings(FeedbackSettings):
         return steps
 
     def schedule_in_budget(self) -> list[int]:
+        if self.learns_offline:
+            return [0] * len(self.schedule())
         return [step for step in self.schedule() if step < self.steps]
 
     def query_counts(self) -> list[int]:
@@ -152,6 +171,8 @@ class ScheduleSettings(FeedbackSettings):
     def last_query_count(self) -> int:
         """How many queries are kept back to test the policy, where no env reward can."""
         if self.feedback != "reward-model" or self.uses_env_reward or self.open_ended:
+            return 0
+        if self.learns_offline:
             return 0
         # Enough that random answers side with it every time only once in a hundred runs.
         orders = math.comb(self.clips_per_query, self.clips_per_query // 2)

@@ -74,6 +74,10 @@ class EnvSettings(RewardSettings):
     """Obey an `action_mask` in the env's info or observation."""
     dict_cameras: bool = True
     """Pictures within a Dict or Tuple go through a CNN. Without it they are flattened."""
+    observation_names: tuple[str, ...] = ()
+    """For the report: a name for each observed number, in the order that flattening gives."""
+    action_names: tuple[str, ...] = ()
+    """For the report: a name for each action, or for each part of one that has several."""
     reward_threshold: float | None = None
     """The mean return that counts as solved. Unset: the env's own, if it has one."""
 
@@ -82,8 +86,20 @@ class DemoSettings(RewardSettings):
     """Demonstrations."""
 
     demos: str | None = None
-    """RLlib JSON or Parquet (file, folder, glob), `minari:ID`, or scripted: `novice`, `expert`."""
+    """A file, folder or glob, `minari:ID`, a run to play, or scripted: `novice`, `expert`."""
+    demo_columns: dict[str, str | tuple[str, ...]] = {}
+    """Columns with unusual names, by what they hold, as in `{obs: [x, y], actions: key}`."""
     demo_steps: PositiveInt = 30_000
-    """How many steps a scripted demonstrator plays."""
+    """How many steps a scripted demonstrator, or a run, plays."""
     pretrain_updates: NonNegativeInt = 2_000
     """Offline updates on the demonstrations, before any env step."""
+    policy_from: Path | None = None
+    """An earlier run, or a policy's file, whose network this one starts from."""
+
+    @property
+    def has_head_start(self) -> bool:
+        return bool(self.demos or self.policy_from)
+
+    @property
+    def needs_recorded_rewards(self) -> bool:
+        return self.uses_env_reward

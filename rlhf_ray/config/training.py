@@ -89,12 +89,12 @@ class SamplingSettings(DemoSettings):
     @property
     def longest_random_action(self) -> int:
         """Holding one explores further than a twitch, but spoils a pretrained policy's episodes."""
-        return self.random_action_steps or (1 if self.demos else 5)
+        return self.random_action_steps or (1 if self.has_head_start else 5)
 
     def epsilon(self, online_steps: int) -> float:
         start = self.epsilon_start
         if start is None:
-            start = 0.1 if self.demos else 1.0
+            start = 0.1 if self.has_head_start else 1.0
         left = max(0.0, 1 - online_steps / max(1, self.epsilon_decay_steps))
         return self.epsilon_end + (start - self.epsilon_end) * left
 

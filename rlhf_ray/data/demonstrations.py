@@ -12,6 +12,7 @@ from rlhf_ray.config.task import DemoSettings
 from rlhf_ray.data.formats.files import JSON_SUFFIXES
 from rlhf_ray.data.formats.minari_format import PREFIX as MINARI_PREFIX
 from rlhf_ray.data.formats.minari_format import write_minari
+from rlhf_ray.data.formats.names import Given
 from rlhf_ray.data.formats.reading import read_episodes
 from rlhf_ray.data.formats.rllib_json import write_episodes
 from rlhf_ray.envs.build import Env
@@ -26,12 +27,22 @@ def load_demonstrations(settings: DemoSettings, env: Env) -> list[Episode]:
         return []
     if settings.demos in DEMONSTRATORS:
         return demonstrate(settings.demos, settings, env)
-    episodes = read_episodes(settings.demos, replace(env.spaces, memory=False), env.episode_limit)
+    episodes = read_episodes(
+        settings.demos,
+        replace(env.spaces, memory=False),
+        env.episode_limit,
+        names=settings.demo_columns,
+        needs_rewards=settings.needs_recorded_rewards,
+    )
     return [with_memory(episode, env.spaces) for episode in episodes]
 
 
 def convert(
-    source: str, destination: str, env: Env | None, time_limits: Collection[float] = ()
+    source: str,
+    destination: str,
+    env: Env | None,
+    time_limits: Collection[float] = (),
+    names: Given | None = None,
 ) -> list[Episode]:
     """Write any readable source as RLlib JSON or a Minari dataset. Nothing is overwritten.
 
@@ -48,7 +59,9 @@ def convert(
     if not is_minari and os.path.lexists(path):
         raise UserError(f"{destination} exists already: choose another name.")
     env_limit = env.episode_limit if env else None
-    episodes = read_episodes(source, None, env_limit, recorded_limits=time_limits)
+    episodes = read_episodes(
+        source, None, env_limit, recorded_limits=time_limits, names=names, needs_rewards=False
+    )
     if is_minari:
         write_minari(destination, episodes)
         return episodes

@@ -76,12 +76,10 @@ class StepTable:
         self.episode_ids = column(torch.int64)  # the number of the episode's first row
         self._step_rows = column(torch.int64)  # the row of each step, in the order added
         self._choice_rows = column(torch.int64, *(() if spaces.repeat > 1 else (0,)))
-        low, high = actions.bounds
         self._constants = _Constants(
             torch.arange(actions.shape[1], device=device),
             torch.tensor(spaces.number_columns, device=device),
-            torch.tensor((low + high) / 2, device=device),
-            torch.tensor(np.where(high > low, (high - low) / 2, 1), device=device),
+            *(torch.tensor(each, device=device) for each in actions.middles_and_reaches),
         )
         self.rows_written = self.first_step = self.steps_written = 0
         self._streams: dict[int | None, _StreamEnd] = {}

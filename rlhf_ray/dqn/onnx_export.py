@@ -4,6 +4,7 @@ import logging
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +14,12 @@ from torch import Tensor, nn
 from rlhf_ray.dqn.network import masked
 from rlhf_ray.dqn.policy import Policy
 from rlhf_ray.dqn.vision import as_planes
-from rlhf_ray.envs.spaces import MASK, leaves
+from rlhf_ray.envs.spaces import MASK, Spaces, leaves
 from rlhf_ray.errors import UserError
 from rlhf_ray.storage.run_folder import write_output
 
 
-def _flattened(space: spaces.Space, batch: Tensor) -> Tensor:
+def flattened(space: spaces.Space, batch: Tensor) -> Tensor:
     """`gymnasium.spaces.flatten`, in operations that ONNX has."""
     columns = batch.reshape(batch.shape[0], -1)
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -31,14 +32,30 @@ def _flattened(space: spaces.Space, batch: Tensor) -> Tensor:
     return (columns.index_select(1, torch.tensor(owners)) == torch.tensor(values)).float()
 
 
+def encoded(both: Spaces, parts: list[Tensor]) -> Tensor:
+    """`Spaces.encode`, for a batch. `parts` begins with the observation's."""
+    if both.image:
+        return as_planes(parts[0], both.image).float()
+    observed = (space for _, space in leaves(both.observation))
+    return torch.cat(list(map(flattened, observed, parts, strict=False)), dim=1)
+
+
+def remembering(both: Spaces, now: Tensor, memory: Tensor) -> Tensor:
+    [width] = both.observed_shape
+    last_action, highest, lowest = memory.split([both.actions.count, width, width], 1)
+    has_begun = last_action.sum(1, keepdim=True) > 0
+    extremes = (torch.where(has_begun, e, now) for e in (now.maximum(highest), now.minimum(lowest)))
+    return torch.cat([now, last_action, *extremes], dim=1)
+
+
 class _Exported(nn.Module):
     """`Policy.act`, for a batch. What it remembers and holds is all zeros as an episode begins."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.network, self._spaces = policy.network, (both := policy.spaces)
-        self._observed, actions = dict(leaves(both.observation)), both.actions
-        self.inputs, self.outputs = dict(self._observed), ["q_values", "action"]
+        actions = both.actions
+        self.inputs, self.outputs = dict(leaves(both.observation)), ["q_values", "action"]
         if both.is_masked and not both.observes_mask:
             self.inputs[MASK] = spaces.MultiBinary(sum(actions.head_sizes))
         # What envs/memory.py adds; then for how many more steps it holds, and which choices.
@@ -50,15 +67,10 @@ class _Exported(nn.Module):
 
     def forward(self, parts: list[Tensor]) -> tuple[Tensor, ...]:
         both, given = self._spaces, dict(zip(self.inputs, parts, strict=False))
-        if both.image:
-            seen = as_planes(parts[0], both.image).float()
-        else:
-            seen = torch.cat(
-                list(map(_flattened, self._observed.values(), parts, strict=False)), dim=1
-            )
+        seen = encoded(both, parts)
         state = []
         if both.memory:
-            seen = self._remembering(seen, given["memory"][:, : self._state_sizes[0]])
+            seen = remembering(both, seen, given["memory"][:, : self._state_sizes[0]])
         q = masked(self.network(seen), self._masks(given))
         choices = q.argmax(dim=2)
         if both.repeat > 1:
@@ -70,15 +82,6 @@ class _Exported(nn.Module):
             state = [one_hot, seen[:, -2 * both.observed_shape[0] :], *state]
         outputs = q[:, 0] if both.actions.shape[0] == 1 else q, self._own(choices)
         return (*outputs, torch.cat([each.float() for each in state], 1)) if state else outputs
-
-    def _remembering(self, now: Tensor, memory: Tensor) -> Tensor:
-        [width] = self._spaces.observed_shape
-        last_action, highest, lowest = memory.split([self._spaces.actions.count, width, width], 1)
-        has_begun = last_action.sum(1, keepdim=True) > 0
-        extremes = (
-            torch.where(has_begun, e, now) for e in (now.maximum(highest), now.minimum(lowest))
-        )
-        return torch.cat([now, last_action, *extremes], dim=1)
 
     def _masks(self, given: dict[str, Tensor]) -> Tensor | None:
         if not self._spaces.is_masked:
@@ -102,9 +105,14 @@ class _Exported(nn.Module):
 
 def export_onnx(policy: Policy, file: Path) -> None:
     """Its outputs are `q_values` and the env's own `action`, each with a row per observation."""
+    write_onnx(_Exported(policy), file)
+
+
+def write_onnx(model: Any, file: Path) -> None:
+    """`model` names its `outputs`, and has a space for each of its `inputs`."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise UserError("--onnx needs the onnx extra: pip install 'rlhf-ray[onnx]'.")
-    model, batch = _Exported(policy).eval(), torch.export.Dim("batch")
+        raise UserError("ONNX needs the onnx extra: pip install 'rlhf-ray[onnx]'.")
+    model, batch = model.eval(), torch.export.Dim("batch")
     examples = [
         torch.from_numpy(np.zeros((2, *(s.shape or ())), s.dtype)) for s in model.inputs.values()
     ]

@@ -171,6 +171,19 @@ class Actions:
         is_chosen = self.places(column).round()[..., None] == np.arange(self.shape[1])
         return is_chosen.reshape(len(column), self.count)
 
+    @cached_property
+    def middles_and_reaches(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.bounds
+        return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+
+    def features(self, column: np.ndarray) -> np.ndarray:
+        """`Transitions.actions`, for recorded actions."""
+        if not self.is_continuous:
+            return self.one_hot(column).astype(np.float32)
+        middles, reaches = self.middles_and_reaches
+        scaled = ((column - middles) / reaches).astype(np.float32)
+        return np.concatenate([scaled, scaled * scaled], axis=1)
+
     def random(self, rng: np.random.Generator, mask: np.ndarray | None = None) -> Action:
         if mask is None:
             return self.recorded([int(rng.integers(size)) for size in self.head_sizes])

@@ -1,6 +1,7 @@
 """Scripted LunarLander demonstrators."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,7 +47,6 @@ DEMONSTRATORS = {"expert": expert, "novice": novice}
 
 
 def demonstrate(name: str, settings: DemoSettings, env: Env) -> list[Episode]:
-    """`demo_steps` steps of scripted play. The last episode is cut off there."""
     if type(env.gym_env.unwrapped).__name__ != "LunarLander":
         raise UserError(
             f"The {name} demonstrator only flies LunarLander: for {env.name}, "
@@ -54,10 +54,17 @@ def demonstrate(name: str, settings: DemoSettings, env: Env) -> list[Episode]:
         )
     if env.gym_env.render_mode:  # which makes its steps four times slower
         env = Env(env.settings)
+    return play_for(settings, env, lambda rng: DEMONSTRATORS[name](env, rng))
+
+
+def play_for(
+    settings: DemoSettings, env: Env, begin: Callable[[np.random.Generator], Act]
+) -> list[Episode]:
+    """`demo_steps` steps. The last episode is cut off there."""
     rng = settings.rng("demonstrations")
     episodes, steps_left = [], settings.demo_steps
     while steps_left > 0:
-        episode = play_episode(env, DEMONSTRATORS[name](env, rng), int(rng.integers(2**31)))
+        episode = play_episode(env, begin(rng), int(rng.integers(2**31)))
         episodes.append(episode.clip(0, steps_left))
         steps_left -= len(episode)
     return episodes

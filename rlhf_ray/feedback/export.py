@@ -26,12 +26,14 @@ def export_labels(run: Run, file: Path) -> int:
         raise UserError(f"Can't tell the format from {file}: end it in .jsonl or .csv.")
     if run.owns(file):
         raise UserError(f"{file} belongs to the run: choose another name.")
-    records = _records(run) if run.feedback_path.exists() else []
+    records = answer_records(run)
     write_output(file, render(records).encode())
     return len(records)
 
 
-def _records(run: Run) -> list[dict[str, Any]]:
+def answer_records(run: Run) -> list[dict[str, Any]]:
+    if not run.feedback_path.exists():
+        return []
     with closing(Database(run.feedback_path)) as database:
         answers = database.run(
             f"SELECT ranks, display_order, {_GOAL}, {', '.join(_ANSWER_COLUMNS)} FROM answers "

@@ -1,8 +1,8 @@
 """A run's queries, their clips and videos, and the answers."""
 
+import hashlib
 import json
 from collections.abc import Collection, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,7 +65,7 @@ class Store:
         """The current goal's queries whose keys aren't in `known`, oldest first."""
         skipped = set(known)
         rows = self.database.run(f"SELECT key, step FROM queries WHERE {OF_THIS_GOAL} ORDER BY id")
-        return [Query(key, step, self._clips(key)) for key, step in rows if key not in skipped]
+        return [Query(key, step, self.clips(key)) for key, step in rows if key not in skipped]
 
     def edition(self) -> Edition:
         [(later_goals,)] = self.database.run("SELECT count(*) FROM goals")
@@ -148,27 +148,43 @@ class Store:
         sql = f"SELECT count(*) FROM queries WHERE {OF_THIS_GOAL} AND {_FOR_PEOPLE}"
         return self.database.run(sql)[0][0]
 
-    def copy_from(self, other_path: Path, key_prefix: str) -> None:
-        """Take over the answers that teach in another run. Their queries aren't asked again."""
-        with closing(Database(other_path, read_only=True)) as other, self.database.transaction():
+    def copy_from(self, source: Store, key_prefix: str) -> None:
+        """Take over the answers that teach in another store. Their queries aren't asked again.
+
+        An answer that came through another source already counts once.
+        """
+        other, known = source.database, {self.digest(key): key for key in self.keys()}
+        with self.database.transaction():
             # Read first, so that a run still being labelled can't leave an answer without a query.
             answers = other.run(
                 "SELECT query, labeller, ranks, seconds, display_order, answered_at "
                 f"FROM {_TEACHING} ORDER BY answers.id"
             )
-            answered = {key for key, *_ in answers}
-            queries = other.run("SELECT key, step, created_at FROM queries ORDER BY id")
-            for key, step, created_at in queries:
-                if key in answered and self.database.insert(
-                    "queries", key=key_prefix + key, step=step, created_at=created_at, copied=True
-                ):
-                    self._copy_clips(other, key, key_prefix + key)
+            new_keys = {key: key_prefix + key for key, *_ in answers}
+            for key, step, made_at in other.run(
+                "SELECT key, step, created_at FROM queries ORDER BY id"
+            ):
+                if key not in new_keys or self.has_query(new_keys[key]):
+                    continue
+                if same := known.get(source.digest(key)):
+                    new_keys[key] = same
+                    continue
+                self.database.insert(
+                    "queries", key=new_keys[key], step=step, created_at=made_at, copied=True
+                )
+                self._copy_clips(other, key, new_keys[key])
             for key, *rest in answers:
                 self.database.run(
                     "INSERT INTO answers (query, labeller, ranks, seconds, display_order, "
                     "answered_at) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                    (key_prefix + key, *rest),
+                    (new_keys[key], *rest),
                 )
+
+    def digest(self, key: str) -> bytes:
+        """Runs with one seed can make the same query, so when it was made counts too."""
+        [(made_at,)] = self.database.run("SELECT created_at FROM queries WHERE key = ?", (key,))
+        shown = b"".join(clip.observations.tobytes() for clip in self.clips(key))
+        return hashlib.sha256(made_at.encode() + shown).digest()
 
     def close(self) -> None:
         self.database.close()
@@ -183,12 +199,14 @@ class Store:
             env_return=clip.total_reward,
             terminated=bool(clip.terminated),
             truncated=bool(clip.truncated),
-            seed=None if clip.seed is None else int(clip.seed),
+            seed=None
+            if clip.seed is None or clip.seed >= 2**63
+            else int(clip.seed),  # as SQLite holds
             epsilon=None if clip.epsilon is None else float(clip.epsilon),
             arrays=safetensors.numpy.save(arrays),
         )
 
-    def _clips(self, key: str) -> tuple[Episode, ...]:
+    def clips(self, key: str) -> tuple[Episode, ...]:
         rows = self.database.run(
             "SELECT arrays, terminated, truncated, seed, epsilon FROM clips "
             "WHERE query = ? ORDER BY position",

@@ -14,8 +14,9 @@ def embedded_media(records: Sequence[RunResult]) -> dict[str, str | float]:
     media: dict[str, str | float] = {}
     if mp4 := _first(records, "policy.mp4"):
         media |= {"video": _data_url(mp4, "video/mp4"), "aspect": _aspect(mp4)}
-    if png := _first(records, "learned_reward.png"):
-        media["reward"] = _data_url(png, "image/png")
+    for name, file in (("reward", "learned_reward.png"), ("moments", "reward_moments.png")):
+        if png := _first(records, file):
+            media[name] = _data_url(png, "image/png")
     return media
 
 

@@ -21,6 +21,7 @@ from rlhf_ray.report.measures import RunResult
 from rlhf_ray.report.media import embedded_media
 from rlhf_ray.report.methods import MOST_SETTINGS_IN_A_NAME, Methods, group_by_settings, short_names
 from rlhf_ray.report.outputs import DEFAULT_NAME, ReportFiles
+from rlhf_ray.report.reward_facts import reward_tables
 from rlhf_ray.storage.mirror import readable
 from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, check_version
 
@@ -116,6 +117,7 @@ def _render(methods: Methods, search: dict[str, Any] | None, repeats: str) -> st
     }
     if is_alone:
         context["verdict"] = in_words(runs[0].summary, runs[0].location)
+        context["reward_tables"] = reward_tables(runs[0])
     else:
         context["verdicts"] = tables.verdict_table(methods).without()
         context["colours"] = {name: plots.colour_of(number) for number, name in enumerate(methods)}

@@ -5,7 +5,7 @@ import math
 import torch
 
 from rlhf_ray.config.feedback import RewardModelSettings
-from rlhf_ray.dqn.network import Weights, seeded, set_weights
+from rlhf_ray.dqn.network import Weights, get_weights, seeded, set_weights
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import UserError
 from rlhf_ray.rewards.linear import LinearRewardModel
@@ -40,5 +40,6 @@ def build_reward_model(
     with seeded(settings.seed):
         model = kinds.get(kind, NeuralRewardModel)(settings, spaces).to(device)
     if saved:
-        set_weights(model, saved)
+        # The first release saved no scaling of pictures, and a new model has none.
+        set_weights(model, get_weights(model) | saved if spaces.has_pictures else saved)
     return model

@@ -96,8 +96,11 @@ class LinearRewardModel(RewardModel):
         return torch.cat(parts, dim=1)
 
     def step_scores(self, clips: Steps) -> Tensor:
-        chunks = (self.features(clips.at(part)) for part in clips.positions.split(_CHUNK_ROWS))
-        return torch.cat([self.members @ chunk.T for chunk in chunks], dim=1)
+        parts = clips.positions.split(_CHUNK_ROWS)
+        return torch.cat([self._scores_alone(clips.at(part)) for part in parts], dim=1)
+
+    def _scores_alone(self, steps: Transitions) -> Tensor:
+        return self.members @ self.features(steps).T
 
     def fit(self, rankings: Rankings, rng: np.random.Generator) -> None:
         clips = rankings.clips

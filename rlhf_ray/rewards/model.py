@@ -17,7 +17,7 @@ from rlhf_ray.rewards.rankings import Rankings
 REWARD_SIZE = 0.2
 GUIDE_SIZE = 0.25  # of a reward: at full size, its errors outweigh a rare payment
 RUNE_DECAY = 1e-5
-_PICTURE_STEPS = 500
+PICTURE_STEPS = 500
 _GPU_CHUNKS = 8
 
 
@@ -53,7 +53,7 @@ class RewardModel(nn.Module, ABC):
     def calibrate(self, clips: Steps) -> None:
         """Fit the input scaling, once, before the first fit."""
         if len(self.center):
-            stride = 1 + len(clips.positions) // _PICTURE_STEPS if self.spaces.cameras else 1
+            stride = 1 + len(clips.positions) // PICTURE_STEPS if self.spaces.cameras else 1
             before, after = map(self.numbers, clips.at(clips.positions[::stride])[:2])
             center, spread, is_flag = observation_statistics(before)
             changes = after - before
@@ -93,6 +93,14 @@ class RewardModel(nn.Module, ABC):
     @torch.no_grad()
     def member_rewards(self, clips: Steps) -> Tensor:
         return self._balanced(self.step_scores(clips)) * self.scale
+
+    @torch.no_grad()
+    def mean_reward(self, steps: Transitions) -> Tensor:
+        """Of steps that stand alone."""
+        return self._balanced(self._scores_alone(steps)).mean(0) * self.scale
+
+    def _scores_alone(self, steps: Transitions) -> Tensor:
+        raise NotImplementedError
 
     def rewards(self, clips: Steps, online_steps: int) -> Tensor:
         members = self.member_rewards(clips)

@@ -16,7 +16,7 @@ from rlhf_ray.dqn.network import (
 from rlhf_ray.dqn.optimizers import Adam
 from rlhf_ray.dqn.vision import Cameras, NatureCNN
 from rlhf_ray.envs.spaces import Spaces
-from rlhf_ray.rewards.model import RewardModel, chunk_values
+from rlhf_ray.rewards.model import PICTURE_STEPS, RewardModel, chunk_values
 from rlhf_ray.rewards.rankings import Rankings, listwise_loss
 
 _MEMBERS = 3
@@ -28,6 +28,7 @@ _WEIGHT_DECAY = 0.1
 _STEP_SIZE = 0.05  # log odds per unit of output: a softer score overfits less
 _ENDING_SIZE = 30  # an ending happens once, so it may weigh as much as many steps
 _CHUNK_VALUES = 2**21
+_PICTURE_SPREAD, _FAINTEST = 75, 4  # of 255
 
 
 class StepNetwork(nn.Sequential):
@@ -89,6 +90,8 @@ class NeuralRewardModel(RewardModel):
     """Each member is fitted to its own bootstrap sample of the rankings, and then normalised."""
 
     member_sizes: Tensor
+    usual_picture: Tensor
+    picture_gain: Tensor
 
     def __init__(self, settings: RewardModelSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -96,6 +99,20 @@ class NeuralRewardModel(RewardModel):
         self._window = scorer.window
         self.members = nn.ModuleList(_Member(spaces, scorer()) for _ in range(_MEMBERS))
         self.register_buffer("member_sizes", torch.ones(_MEMBERS, 1))
+        if spaces.has_pictures:
+            self.register_buffer("usual_picture", torch.zeros(spaces.shape))
+            self.register_buffer("picture_gain", torch.ones(()))
+
+    def calibrate(self, clips: Steps) -> None:
+        """Unless pictures are centred, small things in them are lost in the offset it learns."""
+        super().calibrate(clips)
+        if self.spaces.has_pictures:
+            some = clips.positions[:: 1 + len(clips.positions) // PICTURE_STEPS]
+            pictures = clips.at(some).next_observations.float()
+            self.usual_picture.copy_(pictures.mean(0))
+            differences = (pictures - self.usual_picture).flatten(1)
+            differences[:, self.spaces.number_columns] = 0
+            self.picture_gain.copy_(_PICTURE_SPREAD / differences.std().clamp(min=_FAINTEST))
 
     @torch.no_grad()
     def normalise(self, clips: Steps, as_guide: bool = False) -> None:
@@ -126,13 +143,25 @@ class NeuralRewardModel(RewardModel):
         starts = (lengths.cumsum(0) - lengths)[run, None]
         return rows[starts + steps.minimum(last)], steps <= last, counts
 
+    def _scores_alone(self, steps: Transitions) -> Tensor:
+        inputs, present = self._prepared(steps), torch.ones_like(steps.terminal)
+        return torch.cat([member(*inputs, present) for member in self.members], dim=1).T
+
     def _inputs(self, clips: Steps, windows: Tensor) -> tuple[Tensor, Transitions]:
-        steps = clips.at(windows.flatten())
-        if self.spaces.is_image:
-            return steps.terminal[:, :0], steps
+        return self._prepared(clips.at(windows.flatten()))
+
+    def _prepared(self, steps: Transitions) -> tuple[Tensor, Transitions]:
+        """The numbers, and the steps with their pictures as the CNNs take them."""
+        numbers = steps.terminal[:, :0] if self.spaces.is_image else self._scaled_numbers(steps)
+        if not self.spaces.has_pictures:
+            return numbers, steps
+        pictures = (steps.next_observations - self.usual_picture) * self.picture_gain
+        return numbers, steps._replace(next_observations=pictures)
+
+    def _scaled_numbers(self, steps: Transitions) -> Tensor:
         # Wide scaling of the state keeps the network smooth in it.
         state = (self.numbers(steps.next_observations) - self.center) / (3 * self.spread)
-        return torch.cat([state, self.changes(steps)], dim=1).clamp(-10, 10), steps
+        return torch.cat([state, self.changes(steps)], dim=1).clamp(-10, 10)
 
     @repeatable_convolutions()
     def fit(self, rankings: Rankings, rng: np.random.Generator) -> None:

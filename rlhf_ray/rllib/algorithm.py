@@ -28,7 +28,6 @@ from rlhf_ray.cluster.start import start_ray
 from rlhf_ray.config.config import Config
 from rlhf_ray.config.feedback import PeopleSettings
 from rlhf_ray.config.training import SavingSettings
-from rlhf_ray.data.demonstrations import load_demonstrations
 from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.envs.probe import check_wrappers_keep_nothing, checked_env
 from rlhf_ray.episode import Episode
@@ -47,6 +46,7 @@ from rlhf_ray.rllib.runners import RayRunners
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.defaults import fitted_to
+from rlhf_ray.training.head_start import demonstrations_for, first_weights, with_policy_s_settings
 from rlhf_ray.training.learner import Learner
 from rlhf_ray.training.learners import Learners, LocalLearners
 from rlhf_ray.training.loop import Loop
@@ -87,10 +87,13 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
         self._teacher, self._store = teacher, Store(None)
         if teacher is None:
             _check_needs_no_run_folder(settings)
+        is_new = env_facts is None  # a run folder starts its own
         if env_facts is None:
+            settings = with_policy_s_settings(settings)
             env_facts, demonstrations = self._try_env(settings, demonstrations)
         self.settings = fitted_to(settings, env_facts)
         self._demonstrations = demonstrations or ()
+        self._first_weights = first_weights(self.settings, env_facts.spaces) if is_new else None
         config.resolve(self.settings, env_facts)
         # RLlib would start Ray with its defaults, which query cloud metadata addresses.
         start_ray(cpus_needed(self.settings))
@@ -104,9 +107,9 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
             check_wrappers_keep_nothing(env)
             check_rule_fits(settings, env)
             check_labels(settings, env)
-            import_labels(settings, self._store)
+            import_labels(settings, env.spaces, self._store)
             if demonstrations is None:
-                demonstrations = load_demonstrations(settings, env)
+                demonstrations = demonstrations_for(settings, env)
             return env.facts, demonstrations
 
     @classmethod
@@ -130,6 +133,7 @@ class RLHFDQN(AlgorithmHooks, SavedAnywhere, Algorithm):
         self.loop = self._new_loop()
         with self._own_threads():
             self.loop.begin(self._demonstrations)
+            self.loop.start_from(self._first_weights)
         self._demonstrations = ()
         self._call_back("on_algorithm_init", metrics_logger=self.metrics)
 

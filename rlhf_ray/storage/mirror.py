@@ -145,13 +145,13 @@ def mirrored(run: Run, uri: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def readable(location: Any) -> Iterator[Path]:
-    """A local folder as it is, or a temporary copy of a mirror without its checkpoints."""
+def readable(location: Any, *, with_checkpoints: bool = False) -> Iterator[Path]:
+    """A local folder as it is, or a temporary copy of a mirror."""
     if not is_uri(location):
         yield Path(location)
         return
     with tempfile.TemporaryDirectory() as folder:
-        Mirror(location).fetch(Path(folder), with_checkpoints=False)
+        Mirror(location).fetch(Path(folder), with_checkpoints=with_checkpoints)
         yield Path(folder)
 
 

@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 SEARCH_RESULTS = "search.json"  # the file that makes a folder a search
 _OWN_ENTRIES = {
     *("run.json", "summary.json", "history.jsonl", "report.csv", SEARCH_RESULTS),
-    *("checkpoints", "trials", "delivered"),
+    *("checkpoints", "trials", "delivered", "learned_reward.json"),
 }
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _DISK_ERRORS = (*_FULL_DISK, errno.EROFS, errno.EACCES, errno.EIO)
@@ -158,6 +158,10 @@ class Run:
     def policy_path(self) -> Path:
         """The policy that a finished run delivers."""
         return self.path / "policy.safetensors"
+
+    @property
+    def reward_path(self) -> Path:
+        return self.path / "reward.safetensors"
 
     @property
     def video_path(self) -> Path:

@@ -42,8 +42,8 @@ class BlindTest:
         self.keep_untaught_policy()
         assert self._untaught
         self._counters = _Counters(chosen.env_steps, known, count)
-        # With no demonstrations, play began at random.
-        epsilons = cycle([0.0] if settings.demos else [1.0, 0.0])
+        # With no head start, play began at random.
+        epsilons = cycle([0.0] if settings.has_head_start else [1.0, 0.0])
         job = partial(PlayJob, limit=settings.clip_steps, film=self._player.needs_videos)
         jobs = []
         for number in range(known, known + count):

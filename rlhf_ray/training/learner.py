@@ -15,6 +15,7 @@ from rlhf_ray.dqn.network import (
     Weights,
     get_weights,
     repeatable_convolutions,
+    set_weights,
 )
 from rlhf_ray.dqn.scaling import fit_scaling
 from rlhf_ray.dqn.trainer import Trainer
@@ -92,6 +93,10 @@ class Learner:
     def set_scaling(self, scaling: Arrays) -> None:
         self.trainer.set_scaling(scaling)
         self._relabel_all()
+
+    def start_from(self, weights: Weights) -> None:
+        set_weights(self.trainer.network, weights)
+        self.restart_averages()
 
     def restart_averages(self) -> None:
         self.trainer.restart_averages()

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from rlhf_ray.config.config import Config
-from rlhf_ray.dqn.network import Architecture
+from rlhf_ray.dqn.network import Architecture, Weights
 from rlhf_ray.dqn.policy import Policy
 from rlhf_ray.envs.build import EnvFacts
 from rlhf_ray.episode import Episode
@@ -88,6 +88,15 @@ class Loop:
             self.method.observe(demonstrations, are_demonstrations=True)
         self._observe_task()
         self.interventions.sync()
+
+    def start_from(self, weights: Weights | None) -> None:
+        """After `begin`: from an earlier policy's weights, if there are any."""
+        if weights:
+            self.learners.all(Learner.start_from, weights)
+            # Updates to another reward may spoil it at first, so it is a candidate for delivery.
+            self.checks.begin(snapshot := self.snapshot(), may_stop=False)
+            self.checks.settle()
+            self.method.observe_policy(snapshot)
 
     @property
     def phase(self) -> Phase:
@@ -250,7 +259,11 @@ class Loop:
 
     def _fit_scaling(self) -> None:
         if not self.counters.is_scaled:
-            self.learners.all(Learner.set_scaling, self.learners.one(Learner.fit_scaling))
+            scaling = self.learners.one(Learner.fit_scaling)
+            if self.config.policy_from:  # its weights expect its own
+                weights = self._acting_weights()
+                scaling |= {name: weights[name] for name in ("center", "spread")}
+            self.learners.all(Learner.set_scaling, scaling)
             self.counters.is_scaled = True
 
     def _plan_updates_on_answers(self) -> None:

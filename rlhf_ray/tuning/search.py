@@ -16,7 +16,6 @@ from rlhf_ray.config.config import Config, PageOptions
 from rlhf_ray.config.files import format_settings, read_settings
 from rlhf_ray.config.migrations import search_defaults
 from rlhf_ray.dqn.policy import load_policy
-from rlhf_ray.envs.demonstrators import DEMONSTRATORS
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.simulated import find_scorer
@@ -24,6 +23,7 @@ from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.page import read_search, write_own_report
 from rlhf_ray.storage.mirror import Mirror, mirrored
 from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, write_atomically
+from rlhf_ray.training.head_start import are_played
 from rlhf_ray.tuning.plan import Plan
 from rlhf_ray.tuning.results import SearchResults
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
@@ -117,7 +117,7 @@ def _try_out(
     loaded: dict[tuple[str, str | None], Sequence[Episode]] = {}
     has_images = False
     for config in {(c.env, c.teacher, c.demos, c.feedback): c for c in configs}.values():
-        is_scripted = config.demos in DEMONSTRATORS  # each run then plays its own
+        is_scripted = are_played(config.demos)  # each run then plays its own
         tried = config.replace(device="auto", demo_steps=1)
         _, env, demonstrations = preflight.check_new(tried, page, address)
         has_images |= env.spaces.has_pictures

@@ -20,7 +20,6 @@ from ray import tune
 from rlhf_ray.api.preflight import Start
 from rlhf_ray.api.session import Session
 from rlhf_ray.config.config import Config
-from rlhf_ray.data.demonstrations import load_demonstrations
 from rlhf_ray.envs.build import Env
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
@@ -30,6 +29,7 @@ from rlhf_ray.report.measures import RunResult
 from rlhf_ray.storage.mirror import Mirror, mirrored
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.defaults import fitted_to
+from rlhf_ray.training.head_start import demonstrations_for, with_policy_s_settings
 from rlhf_ray.tuning.results import run_name
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
 
@@ -130,11 +130,11 @@ def train_in(
     if folder.exists() and not (folder / "config.yaml").exists():  # killed as it was being made
         shutil.rmtree(folder)
     run = Run.open(folder) if folder.exists() else Run.create(config, folder)
-    if run.checkpoints():  # defaults may have changed since it began
-        config = run.config
+    # Defaults may have changed since it began.
+    config = run.config if run.checkpoints() else with_policy_s_settings(config)
     with closing(Env(config)) as env:
         config = fitted_to(config, env.facts).with_fixed_schedule()
-        start = Start(config, env.facts, demonstrations or load_demonstrations(config, env))
+        start = Start(config, env.facts, demonstrations or demonstrations_for(config, env))
     with run.lock(), closing(Store(run.feedback_path)) as store, mirrored(run, storage):
         people = make_people(store) if make_people and config.asks_people else None
         with closing(Session(run, start, store, people, started)) as session:

@@ -76,7 +76,7 @@ def test_left_then_right_ends_on_the_right_and_can_go_back(taught_left, by, go_o
     assert exported(run)[: len(earlier)] == earlier
     assert [each["goal"] for each in exported(run)] == [1] * len(earlier) + [2] * 10
     with closing(Store(None)) as copy:
-        copy.copy_from(run.feedback_path, "")
+        copy.copy_from(Store(run.feedback_path, read_only=True), "")
         assert len(copy.answers()) == 10
 
     rlhf_ray.resume(run, go_back=1)

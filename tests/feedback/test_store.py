@@ -106,8 +106,8 @@ def test_copying_takes_answered_queries_once_and_never_reopens_them(path):
     other.add_answer(Answer("answered", "x", (1, 2), 4.0, (1, 0)))
     before, store = path.read_bytes(), Store(None)
 
-    store.copy_from(path, "old/")
-    store.copy_from(path, "old/")
+    store.copy_from(Store(path, read_only=True), "old/")
+    store.copy_from(Store(path, read_only=True), "old/")
 
     assert [(query.key, len(query.clips)) for query in store.queries()] == [("old/answered", 2)]
     assert store.answers() == [Answer("old/answered", "x", (1, 2), 4.0, (1, 0))]
@@ -118,7 +118,7 @@ def test_copying_takes_answered_queries_once_and_never_reopens_them(path):
 
 def test_missing_broken_and_newer_files_get_a_clear_error(path):
     with pytest.raises(UserError, match="Can't open"):
-        Store(None).copy_from(path, "old/")
+        Store(path, read_only=True)
     assert not path.exists()
     Store(path).database.run("PRAGMA user_version = 2")
     with pytest.raises(UserError, match="format version 2"):

@@ -24,6 +24,7 @@ class _Partial:
     done: bool = False  # it ended, and the file doesn't say how
     meets_another: bool = False  # at its last step: see `Gaps.count_gap`
     seed: int | None = None
+    cuts: str = "none"  # as in `StepColumns`
 
 
 class Assembler:
@@ -36,6 +37,7 @@ class Assembler:
         self._partials: list[_Partial] = []
         self._unfinished: dict[tuple[object, bytes], _Partial] = {}  # by id and last observation
         self._shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+        self.steps_cut = 0
         self._start_file()
 
     def _start_file(self) -> None:
@@ -62,7 +64,8 @@ class Assembler:
         )
         if ids is not None:
             breaks |= ids[1:] != ids[:-1]
-        if not steps.is_numbered:  # `_episode_for` checks those that are
+        is_linked = steps.cuts != "none"  # so its gaps show no recorder's fault
+        if not (steps.is_numbered or is_linked):  # `_episode_for` checks the numbered
             self._gaps.count_steps(steps)
         with np.errstate(over="ignore", invalid="ignore"):  # rows are compared as 32-bit floats
             for start, stop in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), count]):
@@ -76,12 +79,14 @@ class Assembler:
         partial.actions.append(steps.actions[start:stop])
         partial.rewards.append(steps.rewards[start:stop])
         partial.length += stop - start
-        partial.meets_another = False
+        partial.meets_another, partial.cuts = False, steps.cuts
         if self._previous and self._gaps.count_gap(self._previous[0], first):
             self._previous[1].meets_another = True
             partial.meets_another = last is first
         self._previous = last, partial
-        if not last.ended:
+        if not last.ended and steps.cuts != "none":
+            self._previous = None
+        elif not last.ended:
             self._unfinished[episode_id, last.end] = partial
             if steps.is_numbered:
                 self._stopped_at[episode_id] = last
@@ -130,5 +135,9 @@ class Assembler:
                 partial.truncated = partial.length in time_limits or len(actions) in time_limits
                 partial.terminated = not partial.truncated
             ending = partial.terminated, partial.truncated
-            episodes.append(Episode(observations, actions, rewards, *ending, partial.seed))
+            if partial.cuts == "all" or (partial.cuts != "none" and not partial.terminated):
+                observations, actions, rewards = observations[:-1], actions[:-1], rewards[:-1]
+                ending, self.steps_cut = (False, any(ending)), self.steps_cut + 1
+            if len(actions):
+                episodes.append(Episode(observations, actions, rewards, *ending, partial.seed))
         return episodes

@@ -1,7 +1,7 @@
 """Minari datasets, in and out. `minari:ID` names one in Minari's own local folder."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from rlhf_ray.data.formats.columns import episode_record
+from rlhf_ray.data.formats.columns import Part, episode_record
 from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError, one_line
 
@@ -45,7 +45,7 @@ def _is_minari(folder: Path) -> bool:
     return b'"minari_version"' in (folder / "metadata.json").read_bytes()
 
 
-def parts(folder: Path) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
+def parts(folder: Path) -> Iterator[Part]:
     minari = _minari()
     try:
         metadata = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
@@ -54,19 +54,24 @@ def parts(folder: Path) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
             raise ValueError("it doesn't state its spaces. Save it again with a newer Minari")
         dataset = minari.MinariDataset(folder)
         for number, episode in enumerate(dataset.iterate_episodes()):
-            columns = partial(_record, episode, dataset.observation_space, number)
+            [facts] = dataset.storage.get_episode_metadata([episode.id])
+            columns = partial(
+                _record, episode, dataset.observation_space, number, facts.get("seed")
+            )
             yield f"{folder}, episode {number}", columns
     except Exception as error:  # each of Minari's backends has errors of its own
         raise UserError(f"Can't read the Minari dataset {folder}: {one_line(error)}.") from None
 
 
-def _record(episode: Any, space: spaces.Space, number: int) -> dict[str, Any]:
+def _record(episode: Any, space: spaces.Space, number: int, seed: Any) -> dict[str, Any]:
     observations, steps = episode.observations, len(episode.rewards)
     if isinstance(space, spaces.Dict | spaces.Tuple):
         each = iterate(batch_space(space, steps + 1), observations)
         observations = [spaces.flatten(space, observation) for observation in each]
     endings = episode.terminations[-1:].any(), episode.truncations[-1:].any()
     record = episode_record(Episode(observations, episode.actions, episode.rewards, *endings))
+    if seed is not None:
+        record["reset_seed"] = np.full(steps, int(seed))
     return record | {"eps_id": np.full(steps, number)}
 
 

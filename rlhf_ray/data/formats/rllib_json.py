@@ -5,7 +5,7 @@ import gzip
 import io
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from rlhf_ray.data.formats.columns import episode_record
+from rlhf_ray.data.formats.columns import Part, episode_record
 from rlhf_ray.data.formats.files import READ_ERRORS, DataFile
 from rlhf_ray.data.formats.refusal import other_format
 from rlhf_ray.envs.spaces import Spaces
@@ -27,9 +27,10 @@ from rlhf_ray.storage.run_folder import write_atomically
 MAX_LINE_BYTES = 2**28
 _VALUES_PER_LINE = 2**22  # when writing
 _BATCH_TYPES = ("SampleBatch", "MultiAgentBatch")
+WRAPPERS = ("value", "item")  # Ray Data puts each batch under one of these
 
 
-def parts(entry: DataFile) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
+def parts(entry: DataFile) -> Iterator[Part]:
     lines = _lines(entry)
     opening = list(islice(lines, 2))
     if opening:
@@ -73,7 +74,10 @@ def _is_rllib_json(opening: list[bytes]) -> bool:
     for line in opening:
         with suppress(ValueError):
             record = from_json(line, allow_partial=len(opening) == 1 and not line.endswith(b"}"))
-            if isinstance(record, dict) and record.get("type") in _BATCH_TYPES:
+            if (
+                isinstance(record := _unwrapped(record), dict)
+                and record.get("type") in _BATCH_TYPES
+            ):
                 return True
     return False
 
@@ -86,10 +90,18 @@ def _parse(line: bytes) -> dict[str, Any]:
             f"broken JSON ({str(error).replace('line 1 ', '')}). "
             "Each line must be one whole UTF-8 batch: mend this one, or delete it if it was cut off"
         ) from None
-    return _single_agent(record)
+    return single_agent(record)
 
 
-def _single_agent(record: Any) -> dict[str, Any]:
+def _unwrapped(record: Any) -> Any:
+    if not (isinstance(record, dict) and len(record) == 1 and record.keys() <= set(WRAPPERS)):
+        return record
+    [inner] = record.values()
+    return from_json(inner) if isinstance(inner, str) else inner
+
+
+def single_agent(record: Any) -> dict[str, Any]:
+    record = _unwrapped(record)
     kind = record.get("type") if isinstance(record, dict) else None
     if kind == "SampleBatch":
         return record

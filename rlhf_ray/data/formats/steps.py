@@ -1,11 +1,14 @@
 """One batch of steps, in columns."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
+from rlhf_ray.data.formats.columns import Columns, check_lengths
+from rlhf_ray.data.formats.frames import as_stored_by_others
 from rlhf_ray.envs.spaces import Spaces
 from rlhf_ray.errors import one_line
 
@@ -24,10 +27,13 @@ class StepColumns:
     episode_ids: np.ndarray | None
     times: np.ndarray | None
     seeds: np.ndarray | None
+    # For when episodes lack their last observations: which of them lose their last steps.
+    cuts: Literal["none", "unless terminated", "all"] = "none"
 
     @classmethod
-    def of(cls, batch: dict[str, np.ndarray], dones: np.ndarray | None) -> Self:
-        """From RLlib's columns."""
+    def of(cls, batch: Columns) -> Self:
+        check_lengths(batch)
+        dones = batch.get("dones")
         if dones is None and "terminateds" not in batch:
             raise ValueError("nothing marks where episodes end. Add terminateds or dones")
         count = len(batch["obs"])
@@ -49,15 +55,20 @@ class StepColumns:
         actions = batch["actions"]
         if actions.dtype.kind == "f" and (actions % 1 == 0).all() and abs(actions).max() < 2**31:
             actions = actions.astype(np.int64)  # 1.0 is the action 1
+        ids, times, seeds = (
+            scalars(k, batch[k]) if k in batch else None for k in ("eps_id", "t", "reset_seed")
+        )
         return cls(
             batch["obs"],
             batch["new_obs"],
             actions,
-            scalars("rewards", batch["rewards"]),
+            scalars("rewards", batch.get("rewards")),
             terminated,
             truncated,
             ended,
-            *(scalars(k, batch[k]) if k in batch else None for k in ("eps_id", "t", "reset_seed")),
+            ids,
+            times,
+            seeds,
         )
 
     @property
@@ -94,24 +105,24 @@ def rows_differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _encoded(observations: np.ndarray, spaces: Spaces) -> np.ndarray:
     shape = observations.shape[1:]
-    if shape in (spaces.shape, (math.prod(spaces.shape),)) and not (
-        spaces.is_image and len(shape) == 1
+    if spaces.is_image:
+        if (pictures := as_stored_by_others(observations, spaces)) is not None:
+            return pictures
+    elif shape == spaces.shape or (shape, spaces.shape) == ((), (1,)):
+        return _as_float32(observations).reshape(-1, *spaces.shape)
+    elif math.prod(shape) == math.prod(spaces.observation.shape or ()) and (
+        spaces.observation.shape is not None
     ):
-        if not spaces.is_image:
-            return _as_float32(observations)
-        if observations.dtype.kind in "iu":
-            return observations.astype(np.uint8, copy=False)
-    elif shape == spaces.observation.shape and not (
-        spaces.is_image and observations.dtype.kind == "f"
-    ):
-        try:
-            return np.array([spaces.encode(observation) for observation in observations])
-        except IndexError:
-            pass
+        own = observations.reshape(-1, *spaces.observation.shape)
+        if np.dtype(spaces.observation.dtype).kind == "f":
+            return _as_float32(own).reshape(-1, *spaces.shape)
+        with suppress(IndexError):
+            if (own % 1 == 0).all():  # CSV has no types
+                return np.array([spaces.encode(each) for each in own.astype(np.int64)])
     raise ValueError(
         f"its observations, {observations.dtype} of shape {shape}, don't fit the env's "
         f"{type(spaces.observation).__name__} of shape {spaces.observation.shape or spaces.shape}. "
-        "Check --env"
+        "Check --env, and which columns are observed"
     )
 
 

@@ -132,7 +132,9 @@ class SparseRewardModel(RewardModel):
         clips = rankings.clips
         spent = len(rankings.ranks) / (_OPTIMISM_SPAN * max(1, self.settings.expected_queries))
         # It would spoil a pretrained policy, and demonstrations already show what can be done.
-        self.optimism.fill_(0 if self.settings.demos else _OPTIMISM * max(0.0, 1 - spent**2))
+        self.optimism.fill_(
+            0 if self.settings.has_head_start else _OPTIMISM * max(0.0, 1 - spent**2)
+        )
         effort = _LESS_EFFORT if len(rankings.ranks) > _MANY_RANKINGS else _EFFORT
         steps = clips.at(clips.positions)
         search = TermSearch(self.vocabulary, steps, clips.lengths, effort.glimpses)

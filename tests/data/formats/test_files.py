@@ -3,10 +3,8 @@
 import gzip
 import io
 import json
-import pickle
 import zipfile
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +13,7 @@ from ray.rllib.offline.json_reader import JsonReader
 from rlhf_ray import UserError
 from rlhf_ray.data.formats.reading import read_episodes
 from rlhf_ray.data.formats.refusal import READABLE
-from tests.data.formats.test_rllib_json import EPISODES, OBS, STEPS, batch, contents, lines, pack
+from tests.data.formats.test_rllib_json import EPISODES, STEPS, batch, contents, lines
 
 
 def written(write):
@@ -67,22 +65,17 @@ def test_a_damaged_zip_is_named(tmp_path):
 
 
 def test_skipped_files_are_named(tmp_path, capsys):
-    for name in ("more.csv", ".old.json", "b.json.bz2", "README.md", ".DS_Store"):
+    for name in ("more.xlsx", ".old.json", "b.json.bz2", "README.md", ".DS_Store"):
         (tmp_path / name).write_bytes(lines(batch()))
-    with pytest.raises(UserError, match=r"more\.csv: this format isn't read"):
+    with pytest.raises(UserError, match=r"more\.xlsx: this format isn't read"):
         read_episodes(str(tmp_path))
     (tmp_path / "a.json").write_bytes(lines(batch()))
     assert contents(read_episodes(str(tmp_path))) == contents(EPISODES)
-    assert f"{tmp_path}: .old.json, b.json.bz2, more.csv. Only" in capsys.readouterr().err
+    assert f"{tmp_path}: .old.json, b.json.bz2, more.xlsx. Only" in capsys.readouterr().err
 
 
 OTHER_FORMATS = {
-    "a.csv": b"x,action,reward\n0.5,1,1\n",
-    "a.h5": b"\x89HDF\r\n\x1a\n\0\0",
-    "a.npz": written(lambda file: np.savez(file, obs=OBS)),
-    "a.pkl": pickle.dumps(batch()),
-    "a.zip": zipped({"a.csv": b"x\n1\n"}),
-    "a.parquet": written(lambda file: pq.write_table(pa.table({"x": [1]}), file)),
+    "a.zip": zipped({"a.xlsx": b"x\n1\n"}),
     "utf-16.json": lines(batch()).decode().encode("utf-16"),
     "utf-16-le.json": lines(batch(), batch()).decode().encode("utf-16-le"),
     "carriage returns.json": lines(batch(), batch()).replace(b"\n", b"\r"),
@@ -91,8 +84,6 @@ OTHER_FORMATS = {
     "column a line.json": json.dumps(batch()).replace('], "', '],\n"').encode(),
     "list.json": b"[\n" + lines(batch()) + b"]",
     "step a line.jsonl": lines(*STEPS),
-    "wrapped.json": lines({"value": batch()}),
-    "row packed.json": lines(batch(obs=[pack(row) for row in OBS])),
 }
 
 

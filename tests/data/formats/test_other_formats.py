@@ -34,7 +34,8 @@ def test_minari_s_own_recordings(tmp_path, name):
             collector.step(1)
     collector.create_dataset("mine/played-v0")
     for source in ("minari:mine/played-v0", str(tmp_path / "minari/mine/played-v0")):
-        assert contents(read_episodes(source, env.spaces)) == contents(expected)
+        assert contents(read := read_episodes(source, env.spaces)) == contents(expected)
+        assert [each.seed for each in read] == [0, 1, 2]
 
 
 def test_json_to_minari_and_back(tmp_path):
