@@ -65,7 +65,8 @@ class Reward:
         for start in range(0, len(actions), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
             before, after = self.encode(observations[some]), self.encode(next_observations[some])
-            parts.append(self.pay(before, self.record(actions[some]), after, terminated[some]))
+            features = self.spaces.actions.features(self.record(actions[some]))
+            parts.append(self.pay(before, after, features, terminated[some]))
         return np.concatenate(parts)
 
     def of_episode(
@@ -97,11 +98,10 @@ class Reward:
         except (ValueError, TypeError) as error:
             raise UserError(f"An action doesn't fit the reward's env: {error}.") from None
 
-    def pay(self, before: Any, actions: Any, after: Any, terminated: Any) -> np.ndarray:
-        """For observations as the networks see them, and recorded actions."""
+    def pay(self, before: Any, after: Any, actions: Any, terminated: Any) -> np.ndarray:
+        """For the parts of `Transitions`."""
         assert self._paid
-        terminal = np.asarray(terminated, np.float32).reshape(-1, 1)
-        return self._paid(before, after, self.spaces.actions.features(actions), terminal)
+        return self._paid(before, after, actions, np.array(terminated, np.float32).reshape(-1, 1))
 
     def step_function(self, arrays: Any) -> Callable[..., Any]:
         """From the parts of `Transitions`, as arrays of the module numpy or torch, to rewards."""

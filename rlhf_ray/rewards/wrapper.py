@@ -53,6 +53,18 @@ class LearnedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, run=run, _disable_deepcopy=True)
         gym.Wrapper.__init__(self, env)
         self._reward = _fitting(run, env.observation_space, env.action_space)
+        self._known: dict[int, tuple[Any, np.ndarray]] = {}
+
+    def _forms(self, action: Any) -> tuple[Any, np.ndarray]:
+        """As recorded, and as features. Working them out would take a third of a step's time."""
+        is_number = isinstance(action, int | np.integer)
+        if is_number and action in self._known:
+            return self._known[action]
+        recorded = self._reward.record([action])
+        forms = recorded[0], self._reward.spaces.actions.features(recorded)
+        if is_number:
+            self._known[action] = forms
+        return forms
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
         observation, info = self.env.reset(**arguments)
@@ -60,11 +72,10 @@ class LearnedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        reward = self._reward
-        recorded = reward.record([action])
+        reward, (recorded, features) = self._reward, self._forms(action)
         observation, own, terminated, truncated, info = self.env.step(action)
-        before, self._last = self._last, _seen(reward, observation, self._last, recorded[0])
-        [paid] = reward.pay(before[None], recorded, self._last[None], terminated).tolist()
+        before, self._last = self._last, _seen(reward, observation, self._last, recorded)
+        [paid] = reward.pay(before[None], self._last[None], features, terminated).tolist()
         return observation, paid, terminated, truncated, info | {ENV_REWARD: own}
 
 
@@ -103,7 +114,8 @@ class _VectorReward(VectorWrapper):
                 reached[slot] = info["final_obs"][slot]
         before = self._last
         self._last = [_seen(reward, *each) for each in zip(reached, before, recorded, strict=True)]
-        paid = reward.pay(np.array(before), recorded, np.array(self._last), terminated)
+        features = reward.spaces.actions.features(recorded)
+        paid = reward.pay(np.array(before), np.array(self._last), features, terminated)
         if was_reset is not None:
             paid[was_reset] = 0
             self._begin(observations, was_reset)
