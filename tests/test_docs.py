@@ -10,7 +10,7 @@ import pytest
 
 import rlhf_ray
 from docs.make_settings import render
-from tests.support import ROOT, cli
+from tests.support import COMMAND, ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -68,3 +68,21 @@ def test_the_rllib_page_s_examples(tmp_path):
     assert "\nfinishing " in printed
     assert "{'env_runners': {'episode_return_mean': " in printed
     assert len(list(tmp_path.glob("ray_results/*/*n_step=*/checkpoint_*/checkpoint.json"))) == 2
+
+
+def test_the_guide_to_each_way_in_and_out(tmp_path):
+    page = (ROOT / "docs/bring-and-take.md").read_text()
+    script = ["import subprocess"]
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if kind == "yaml":
+            (tmp_path / "cart.yaml").write_text(block)
+        elif kind == "python":
+            script.append(block)
+        else:
+            for line in block.replace("\\\n", "").splitlines():
+                script.append(f"subprocess.run({[*COMMAND, *shlex.split(line)[1:]]}, check=True)")
+    subprocess.run([sys.executable, "-c", "\n".join(script)], cwd=tmp_path, check=True)
+    runs = {path.name: rlhf_ray.Run(path).summary for path in (tmp_path / "runs").iterdir()}
+    assert (runs["offline"]["env_steps"], runs["offline"]["queries_answered"]) == (0, 6)
+    assert runs["second"]["rankings_fitted"] == 7
+    assert min(each["score"] for each in runs.values()) > 35  # random play lasts 22 steps
