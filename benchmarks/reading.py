@@ -2,6 +2,7 @@
 
 The files are JsonWriter's default output: 8 observed numbers, in lines of 200 steps that cut across
 episodes of 250. JsonReader only has to keep the batches; rlhf-ray also checks and joins them.
+The other formats hold as many steps, with no `new_obs`.
 """
 
 import resource
@@ -9,8 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 from ray.rllib.offline.json_reader import JsonReader
 from ray.rllib.offline.json_writer import JsonWriter
 from ray.rllib.policy.sample_batch import SampleBatch
@@ -41,12 +47,30 @@ def write(folder: str, steps: int) -> None:
     writer.cur_file.close()
 
 
+def write_others(folder: Path, steps: int) -> list[Path]:
+    rng = np.random.default_rng(0)
+    seen = rng.standard_normal((steps, 8), np.float32)
+    rest = {
+        "actions": rng.integers(4, size=steps),
+        "rewards": rng.standard_normal(steps, np.float32),
+        "terminals": np.arange(steps) % EPISODE == EPISODE - 1,
+        "timeouts": np.zeros(steps, bool),
+    }
+    np.savez(folder / "data.npz", observations=seen, **rest)
+    with h5py.File(folder / "data.h5", "w") as file:
+        file.update(rest | {"observations": seen})
+    table = pa.table({f"obs_{i}": column for i, column in enumerate(seen.T)} | rest)
+    pyarrow.csv.write_csv(table, folder / "data.csv")
+    pyarrow.parquet.write_table(table, folder / "data.parquet")
+    return sorted(folder.glob("data.*"))
+
+
 def read(reader: str, folder: str) -> None:
     spaces = Env(Config()).spaces
     before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     kept = (
         read_episodes(folder, spaces)
-        if reader == "rlhf-ray"
+        if reader != "JsonReader"
         else list(JsonReader(folder).read_all_files())
     )
     seconds, grown = (
@@ -56,17 +80,20 @@ def read(reader: str, folder: str) -> None:
     print(f"| {sum(map(len, kept)):,} | {reader} | {seconds:.1f} | {grown / 1024:,.0f} |")
 
 
+def measure(reader: str, source: str) -> None:
+    command = [sys.executable, __file__, "--read", reader, source]
+    subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+
+
 def main(sizes: list[int]) -> None:
     print("| Steps | Reader | Seconds | Peak memory added, MB |\n|---|---|---|---|", flush=True)
     for steps in sizes:
         with tempfile.TemporaryDirectory() as folder:
             write(folder, steps)
-            for reader in ("rlhf-ray", "JsonReader"):
-                subprocess.run(
-                    [sys.executable, __file__, "--read", reader, folder],
-                    check=True,
-                    stderr=subprocess.DEVNULL,
-                )
+            measure("rlhf-ray", folder)
+            measure("JsonReader", folder)
+            for file in write_others(Path(folder), steps):
+                measure(f"rlhf-ray, {file.suffix}", str(file))
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ from rlhf_ray.feedback.imported import check_labels
 from rlhf_ray.feedback.simulated import check_rule_fits, find_team
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.rllib.env_source import with_env_source
+from rlhf_ray.rllib.head_start import demonstrations_for, first_weights, with_policy_s_settings
 from rlhf_ray.storage.checkpoint import CheckpointReader, DamagedCheckpoint
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.defaults import fitted_to
-from rlhf_ray.training.head_start import demonstrations_for, first_weights, with_policy_s_settings
 from rlhf_ray.web.access.address import check_page
 
 _LEAST_STEPS_TRIED = 1_000

@@ -24,11 +24,11 @@ from rlhf_ray.feedback.store import Store
 from rlhf_ray.processes.signals import handling
 from rlhf_ray.rllib.algorithm import RLHFDQN
 from rlhf_ray.rllib.config import RLHFDQNConfig
+from rlhf_ray.rllib.head_start import first_weights
 from rlhf_ray.rllib.learners import LearnerLost
 from rlhf_ray.storage.deliveries import find_delivery
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.storage.run_log import RunLog
-from rlhf_ray.training.head_start import first_weights
 from rlhf_ray.training.loop import Loop
 from rlhf_ray.web.status import State
 

@@ -6,8 +6,9 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -108,10 +109,11 @@ def _write_clip(
         (folder / f"{name}.mp4").write_bytes(video)
 
 
-def read_dataset(folder: Path, spaces: Spaces) -> Store:
+def read_dataset(folder: Path, spaces: Spaces, needs_rewards: bool = False) -> Store:
     """The answers about its last goal, in memory."""
     lines, store = list(_lines(folder / ANSWERS)), Store(None)
     goal = _about(folder).get("goal") or max((line.goal for _, line in lines), default=1)
+    read_clip = partial(_read_clip, spaces=spaces, needs_rewards=needs_rewards)
     clips_of: dict[str, list[str]] = {}
     for number, line in lines:
         if line.goal != goal:
@@ -120,7 +122,7 @@ def read_dataset(folder: Path, spaces: Spaces) -> Store:
         if clips_of.setdefault(key, line.clips) != line.clips:
             raise UserError(f"{where}: an earlier line gives the query {key} other clips.")
         if not store.has_query(key):
-            _add_query(store, folder / "clips", key, line, spaces)
+            _add_query(store, folder / "clips", key, line, read_clip)
         labeller = line.labeller or "imported"
         if store.has_answered(key, labeller):
             raise UserError(f"{where}: {labeller} has answered {key} already. Name each labeller.")
@@ -168,9 +170,11 @@ def _checked(line: _Line) -> _Line:
     return line
 
 
-def _add_query(store: Store, folder: Path, key: str, line: _Line, spaces: Spaces) -> None:
+def _add_query(
+    store: Store, folder: Path, key: str, line: _Line, read: Callable[[Path], Episode]
+) -> None:
     names = [re.sub(r"\.npz$", "", name) for name in line.clips]
-    clips = tuple(_read_clip(folder / f"{name}.npz", spaces) for name in names)
+    clips = tuple(read(folder / f"{name}.npz") for name in names)
     films = [folder / f"{name}.mp4" for name in names]
     videos = [film.read_bytes() for film in films] if all(map(Path.is_file, films)) else []
     store.add_query(Query(key, line.step, clips), videos)
@@ -180,7 +184,7 @@ def _add_query(store: Store, folder: Path, key: str, line: _Line, spaces: Spaces
         )
 
 
-def _read_clip(path: Path, spaces: Spaces) -> Episode:
+def _read_clip(path: Path, spaces: Spaces, needs_rewards: bool) -> Episode:
     try:
         with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
             arrays = npz_arrays(archive)
@@ -192,6 +196,8 @@ def _read_clip(path: Path, spaces: Spaces) -> Episode:
         observations, count = columns.pop("obs"), len(columns["actions"])
         if not count or len(observations) != count + 1:
             raise ValueError("a clip has some actions, and one more observation than those")
+        if needs_rewards and "rewards" not in columns:
+            raise ValueError("it has no rewards. Add them, or use --preset preferences")
         if masks is not None and masks.shape != (count + 1, *spaces.actions.shape):
             raise ValueError("its masks don't fit the env's actions")
         pairs = {"obs": observations[:-1], "new_obs": observations[1:], "dones": np.zeros(count)}

@@ -40,7 +40,7 @@ def import_labels(settings: FeedbackSettings, spaces: Spaces, store: Store) -> N
 def _stores(settings: FeedbackSettings, spaces: Spaces) -> Iterator[tuple[Path, Store]]:
     for path in settings.label_sources:
         if is_dataset(path):
-            store = read_dataset(path, replace(spaces, memory=False))
+            store = read_dataset(path, replace(spaces, memory=False), settings.uses_env_reward)
         elif not (path / "run.json").exists():
             raise UserError(f"{path} is not a run folder, nor a dataset's with an {ANSWERS}.")
         elif (answers := Run.open(path).feedback_path).exists():

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rlhf_ray.envs.spaces import Spaces
+from rlhf_ray.episode import Episode
 from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.dataset import own_actions
 from rlhf_ray.feedback.store import Store
@@ -18,7 +19,7 @@ def write_pairs(run: Run, spaces: Spaces, file: Path) -> int:
     """Each pair that an answer about the current goal tells apart. Returns how many."""
     if file.suffix.lower() != ".npz":
         raise UserError(f"Give {file} a name that ends in .npz.")
-    clips, firsts, pairs = [], dict[str, int](), []
+    clips, firsts, pairs = list[Episode](), dict[str, int](), []
     with closing(Store(run.feedback_path, read_only=True)) as store:
         for answer in store.answers():
             ranked = permutations(enumerate(answer.ranks or ()), 2)

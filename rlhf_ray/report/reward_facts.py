@@ -69,7 +69,7 @@ def _influences_table(facts: dict[str, Any], settings: EnvSettings) -> TextTable
 
 
 def _number(each: dict[str, Any], _: dict[str, Any], settings: EnvSettings) -> tuple[str, str]:
-    names, index = settings.observation_names, each["index"]
+    names, index = settings.observation_names, each["number"]
     name = names[index] if names else f"observed number {index}"
     return name, _DIRECTIONS[each["direction"]].format(each["value"])
 
@@ -77,7 +77,7 @@ def _number(each: dict[str, Any], _: dict[str, Any], settings: EnvSettings) -> t
 def _action(each: dict[str, Any], facts: dict[str, Any], settings: EnvSettings) -> tuple[str, str]:
     names, values = settings.action_names, (each["value"], each["worst"])
     if not facts["names_choices"]:
-        name = names[each["index"]] if names else f"action {each['index']}"
+        name = names[each["number"]] if names else f"action {each['number']}"
         return name, "{:.2g}, and least {:.2g}".format(*values)
     shown = (names[int(v - facts["first_action"])] if names else f"{v:g}" for v in values)
     return "the action", "{}, and least {}".format(*shown)

@@ -20,7 +20,7 @@ _ONE_WAY = 0.6
 
 class Influence(NamedTuple):
     is_action: bool
-    index: int  # of an observed number, or of a head
+    number: int  # of an observed number, or of a head
     size: float  # the change in a clip's return
     # higher, lower, near, away or mixed; for an action, best
     direction: str
@@ -63,11 +63,13 @@ def _of_number(
         return Influence(False, column, size, "higher" if slopes.mean() > 0 else "lower")
     places = np.array([clip.observations[len(clip) // 2 :, column].mean() for clip in clips])
     # Which dividing value best tells the clips that gain by a rise from those that lose by it.
-    cuts = np.sort(places)
-    cuts = (cuts[1:] + cuts[:-1]) / 2 if len(cuts) > 1 else cuts
-    agreement = np.sign(cuts[:, None] - places) @ slopes / (np.abs(slopes).sum() or 1)
-    if abs(best := agreement[cut := np.abs(agreement).argmax()]) > _ONE_WAY:
-        return Influence(False, column, size, "near" if best > 0 else "away", float(cuts[cut]))
+    places, slopes = places[order := places.argsort()], slopes[order]
+    agreement = (2 * slopes.cumsum()[:-1] - slopes.sum()) / (np.abs(slopes).sum() or 1)
+    if len(agreement) and abs(best := agreement[cut := np.abs(agreement).argmax()]) > _ONE_WAY:
+        # Of the two clips beside it, the one that cares less is the nearer.
+        weights = np.abs(slopes[[cut + 1, cut]]) + 1e-12
+        value = float(np.average(places[cut : cut + 2], weights=weights))
+        return Influence(False, column, size, "near" if best > 0 else "away", value)
     return Influence(False, column, size, "mixed")
 
 

@@ -24,7 +24,7 @@ class _Exported(nn.Module):
         )
         self._observed = dict(leaves(both.observation))
         self._following = dict(leaves(both.observation, "next_observation"))
-        ending = spaces.Box(0, 1, (), np.bool_)
+        ending = spaces.Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
         self.inputs = (
             self._observed | {"action": both.action} | self._following | {"terminated": ending}
         )

@@ -66,7 +66,7 @@ class LearnedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._known[action] = forms
         return forms
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
         self._last = _seen(self._reward, observation)
         return observation, info

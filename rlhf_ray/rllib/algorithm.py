@@ -41,12 +41,12 @@ from rlhf_ray.ray_compat import AlgorithmHooks, kill_learners, setup_cut_short, 
 from rlhf_ray.rllib.checkpoints import Place, SavedAnywhere, local_folder
 from rlhf_ray.rllib.config import RLHFDQNConfig
 from rlhf_ray.rllib.env_source import with_env_source
+from rlhf_ray.rllib.head_start import demonstrations_for, first_weights, with_policy_s_settings
 from rlhf_ray.rllib.learners import RayLearners
 from rlhf_ray.rllib.runners import RayRunners
 from rlhf_ray.storage.checkpoint import CheckpointReader, CheckpointWriter
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.defaults import fitted_to
-from rlhf_ray.training.head_start import demonstrations_for, first_weights, with_policy_s_settings
 from rlhf_ray.training.learner import Learner
 from rlhf_ray.training.learners import Learners, LocalLearners
 from rlhf_ray.training.loop import Loop

@@ -21,9 +21,9 @@ from rlhf_ray.errors import UserError, say
 from rlhf_ray.feedback.simulated import find_scorer
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.page import read_search, write_own_report
+from rlhf_ray.rllib.head_start import are_played
 from rlhf_ray.storage.mirror import Mirror, mirrored
 from rlhf_ray.storage.run_folder import SEARCH_RESULTS, Run, write_atomically
-from rlhf_ray.training.head_start import are_played
 from rlhf_ray.tuning.plan import Plan
 from rlhf_ray.tuning.results import SearchResults
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device

@@ -26,10 +26,10 @@ from rlhf_ray.errors import UserError
 from rlhf_ray.feedback.query import Answer, Query, Teacher
 from rlhf_ray.feedback.store import Store
 from rlhf_ray.report.measures import RunResult
+from rlhf_ray.rllib.head_start import demonstrations_for, with_policy_s_settings
 from rlhf_ray.storage.mirror import Mirror, mirrored
 from rlhf_ray.storage.run_folder import Run
 from rlhf_ray.training.defaults import fitted_to
-from rlhf_ray.training.head_start import demonstrations_for, with_policy_s_settings
 from rlhf_ray.tuning.results import run_name
 from rlhf_ray.tuning.spec import Candidate, Spec, on_device
 

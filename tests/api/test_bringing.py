@@ -16,7 +16,7 @@ from rlhf_ray.feedback.dataset import read_dataset, write_dataset
 from rlhf_ray.feedback.imported import import_labels
 from rlhf_ray.feedback.query import Answer
 from rlhf_ray.feedback.store import Store
-from rlhf_ray.training.head_start import demonstrations_for
+from rlhf_ray.rllib.head_start import demonstrations_for
 from tests.browser import SCREENS, launch_browser, open_link
 from tests.support import TAUGHT_RETURN, algorithm_for, cli, same_weights, small, true_return
 from tests.training.support import finished
@@ -80,6 +80,8 @@ def test_several_sources_teach_together(taught, tmp_path):
     own = write_by_hand(tmp_path / "own", {"clips": ["left", "right"], "ranks": [7, 3]})
     [answer] = (store := read_dataset(own, SPACES)).answers()
     assert (answer.ranks, store.queries()[0].clips[1].actions.tolist()) == ((2, 1), [2])
+    with pytest.raises(UserError, match="no rewards"):
+        rlhf_ray.train(small(labels_from=own))
     (settings := tmp_path / "a.yaml").write_text(
         small(**WISH, max_queries=0, steps=3_000).to_yaml()
     )

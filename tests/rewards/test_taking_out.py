@@ -166,7 +166,7 @@ def test_what_a_reward_cares_for_is_found(wish, expected):
     env = Env(Config(**PUCK))
     clips = [play_episode(env, None, seed, 1.0) for seed in range(40)]
     first, second, *_ = influences(clips, env.spaces, lambda some: np.array(list(map(wish, some))))
-    assert (first.is_action, first.index, first.direction) == expected
+    assert (first.is_action, first.number, first.direction) == expected
     assert second.size == 0
     if first.value is not None:
         assert first.value == pytest.approx(0 if first.is_action else 0.3, abs=0.15)

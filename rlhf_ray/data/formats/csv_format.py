@@ -17,7 +17,7 @@ from rlhf_ray.errors import one_line
 
 _OPENING_BYTES, _OPENING_LINES = 2**20, 50
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+$"  # as in 1,234
-_LIST = r"^[\[(]"
+_NUMBER = r"(?i)\d|^(true|false)$"
 
 
 class _Header(NamedTuple):
@@ -40,6 +40,10 @@ def _record(entry: DataFile, given: Given) -> Mapping[str, Any]:
             cells, lines = _cells(stream, header)
     except (*READ_ERRORS, pa.ArrowException) as error:
         raise ValueError(f"it can't be read as CSV UTF-8 ({one_line(error)})") from None
+    named = {
+        name for names in find_columns(cells, given, is_table=False).values() for name in names
+    }
+    cells = {name: each for name, each in cells.items() if name in named or not _is_remarks(each)}
     roles = find_columns(cells, given, is_table=True)
     ids = roles.pop("eps_id", ())
     numeric = {name: cells[name] for names in roles.values() for name in names}
@@ -135,22 +139,28 @@ def _has_decimal_commas(cells: Mapping[str, Any], lines: np.ndarray, delimiter: 
     raise ValueError(f"{cause}. Save it with one decimal mark, and no thousands separator")
 
 
+def _is_remarks(column: Any) -> bool:
+    import pyarrow.compute as pc
+
+    return bool(len(column)) and not pc.any(pc.match_substring_regex(column, _NUMBER)).as_py()
+
+
 def _is_list(column: Any) -> bool:
-    return bool(len(column) and re.match(_LIST, column[0].as_py()))
+    return bool(len(column)) and column[0].as_py().startswith("[")
 
 
 def _numbers(name: str, column: Any, lines: np.ndarray, has_commas: bool) -> np.ndarray:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    text, shape = column, (len(column),)
+    text, shape = column, [len(column)]
     if _is_list(column):
-        inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r"[\[\](),\s]+", " "))
+        inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r"[\[\],\s]+", " "))
         rows = pc.split_pattern(inner, " ")
         widths = pc.list_value_length(rows).to_numpy()
-        for row in np.flatnonzero(widths != widths[0])[:1]:
+        for row in np.flatnonzero(widths != widths[0])[:1].tolist():
             raise ValueError(f"line {lines[row]}: {name} has {widths[row]} values, not {widths[0]}")
-        text, shape = pc.list_flatten(rows), (len(column), widths[0])
+        text, shape = pc.list_flatten(rows), [len(column), widths[0]]
     elif has_commas:
         text = pc.replace_substring(text, ",", ".")
     with suppress(pa.ArrowInvalid):

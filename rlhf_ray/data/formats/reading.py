@@ -48,7 +48,7 @@ def read_episodes(
     if not episodes:
         raise UserError(f"{source} holds no steps: give demonstrations with at least one.")
     if cut := reader.assembler.steps_cut:
-        reader.notes.add(f"{cut:,} episodes lack their last observation, and lose their last step")
+        reader.notes.add(f"episodes that lack their last observation lose their last step: {cut:,}")
     for note in sorted(reader.notes):
         say(f"In {source}, {note}.")
     if doubt := _doubt_about(episodes):

@@ -68,7 +68,7 @@ def test_imitation_s_and_d3rlpy_s_own_files(tmp_path, capsys):
     assert read(tmp_path) == WHOLE
     assert capsys.readouterr().err == ""
     assert read(WRITTEN / "d3rlpy.h5") == LACKING
-    assert "1 episodes lack their last observation" in capsys.readouterr().err
+    assert "lose their last step: 1." in capsys.readouterr().err
 
 
 @needs_shared_data
@@ -153,6 +153,7 @@ SPREADSHEETS = {
     "with an index": lambda: table().to_csv(),
     "semicolons and decimal commas": lambda: clean(sep=";", decimal=","),
     "quoted decimal commas": lambda: clean(decimal=","),
+    "remarks": lambda: table().assign(Remarks="fine, checked.").to_csv(index=False),
     "tabs": lambda: clean(sep="\t"),
     "a BOM, CRLF and capitals": lambda: "\ufeff" + clean(lineterminator="\r\n").upper(),
     "a title": lambda: "Pole, state, action;;\n;;;\n" + clean(sep=";", decimal=","),
@@ -193,6 +194,7 @@ def test_numbered_columns_go_by_number_and_parquet_takes_the_same_names(tmp_path
         ("x;action;reward\n0,5;1;1\n1.000;1;1\n", r"0,5 \(line 2, x\) has a comma and 1.000"),
         ('x,action,reward\n"1,500",1,1\n', "decimals or thousands"),
         ("x,action,reward\n1,1,1\n\n2,left,1\n", "line 4: action is 'left'"),
+        ("x,action,reward\n(1.5),1,1\n2,1,1\n", "line 2: x is '.1.5.'"),
         ("x,action,reward\n1,1,1\n2,,1\n", "line 3: action is ''"),
         ("x,action,reward\n1,1,1\nTotal,2\n", "line 3 has 2 cells"),
         ("x,action,reward,rew\n1,1,1,1\n", "reward and rew could hold the same"),
