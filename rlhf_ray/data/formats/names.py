@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from rlhf_ray.errors import UserError
 
@@ -41,8 +42,16 @@ def role_of(name: str) -> str | None:
 
 def find_columns(names: Iterable[str], given: Given, is_table: bool) -> dict[str, list[str]]:
     """ValueError with the cause. In a table, the columns with no other role may be observed."""
+    wanted = tuple((role, (n,) if isinstance(n, str) else tuple(n)) for role, n in given.items())
+    return dict(_find_columns(tuple(names), wanted, is_table))
+
+
+@lru_cache(16)  # each line of a file has the same
+def _find_columns(
+    names: tuple[str, ...], given: tuple[tuple[str, tuple[str, ...]], ...], is_table: bool
+) -> dict[str, list[str]]:
     free = list(names)
-    found = {_checked_role(role): _named(free, wanted) for role, wanted in given.items()}
+    found = {_checked_role(role): _named(free, wanted) for role, wanted in given}
     named, taken = set(found), {name for columns in found.values() for name in columns}
     for name in free:
         if name not in taken and (role := role_of(name)) and role not in named:
@@ -74,10 +83,10 @@ def _checked_role(name: str) -> str:
     return role
 
 
-def _named(names: Sequence[str], wanted: str | Sequence[str]) -> list[str]:
+def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     by_name = {plain(name): name for name in names} | {name: name for name in names}
     found = []
-    for name in [wanted] if isinstance(wanted, str) else wanted:
+    for name in wanted:
         if name not in by_name and plain(name) not in by_name:
             raise ValueError(f"it has no column {name}, only {', '.join(names[:40])}")
         found.append(by_name.get(name) or by_name[plain(name)])
