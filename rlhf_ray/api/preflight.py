@@ -117,7 +117,7 @@ def _check_offline(config: Config, demonstrations: Sequence[Episode]) -> None:
         raise UserError(
             "With --steps 0 only demonstrations are ranked, which takes over "
             f"{config.clips_per_query}, and {len(shown)} can be shown (people need ones with "
-            "seeds): give more --steps, or --labels-from with --max-queries 0."
+            "seeds): give more --steps, or ask for none with --max-queries 0."
         )
 
 

@@ -159,7 +159,16 @@ def test_the_printed_command_trains_on_an_env_with_no_reward(tmp_path, browser):
         assert press_ctrl_c(record) == 0
 
     _, *printed = shlex.split(re.search("To learn from them: (.*)", log.read_text())[1])
-    briefly = ("--steps", 0, "--set", "pretrain_updates=8", "--num-env-runners", 0)
+    briefly = (
+        "--steps",
+        0,
+        "--max-queries",
+        0,
+        "--set",
+        "pretrain_updates=8",
+        "--num-env-runners",
+        0,
+    )
     teacher = ("--teacher", "tests.toy_envs:prefers_the_target")
     trained = cli(*printed, *briefly, *teacher, "--out", run.path)
     assert trained.returncode == 0, trained.stderr
