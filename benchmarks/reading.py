@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -92,7 +93,9 @@ def main(sizes: list[int]) -> None:
             write(folder, steps)
             measure("rlhf-ray", folder)
             measure("JsonReader", folder)
-            for file in write_others(Path(folder), steps):
+            with ProcessPoolExecutor(1) as pool:  # or the readers would inherit its peak memory
+                files = pool.submit(write_others, Path(folder), steps).result()
+            for file in files:
                 measure(f"rlhf-ray, {file.suffix}", str(file))
 
 

@@ -27,7 +27,7 @@ PPO_SETTINGS = {
     "gae_lambda": 0.98,
     "ent_coef": 0.01,
 }
-PPO_ENVS, PPO_STEPS, PPO_SEEDS = 16, 1_000_000, range(2)
+PPO_ENVS, PPO_STEPS, PPO_SEEDS = 16, 1_000_000, range(4)
 
 
 def ppo() -> None:
