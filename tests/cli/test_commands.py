@@ -185,7 +185,7 @@ MISTAKES = {
     f"train {LINE} --preset preferences --set env_kwargs={{pays:\tnone}}": "ranks by the env",
     "resume used": "not a run folder",
     "eval absent": "not a run folder",
-    "export used": "Say what to export",
+    "export used": "--onnx, --reward-onnx, --labels, --dataset or --pairs",
     "data info broken.json": "line 2",
     "tune absent.yaml": "Can't read absent.yaml",
 }

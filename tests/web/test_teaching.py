@@ -96,14 +96,14 @@ def test_teach_left_then_right_and_go_back_in_the_reopened_view(tmp_path, browse
     assert "Traceback" not in log.read_text()
 
 
-def test_the_owner_steers_a_run_that_has_a_budget(tmp_path, browser):
+def test_the_owner_steers_a_run_that_has_a_budget(tmp_path, browser, screen):
     run, log = Run(tmp_path / "run"), tmp_path / "log"
     settings = config_file(
         tmp_path, preset="preferences", teacher="human", max_queries=1, intervention_steps=[256]
     )
     with running(log, "train", "--config", settings, "--out", run.path) as train:
-        page = open_link(browser, printed_link(log, train, "Labelling page"))
-        owner = open_link(browser, printed_link(log, train, "Owner's view"))
+        page = open_link(browser, printed_link(log, train, "Labelling page"), **screen)
+        owner = open_link(browser, printed_link(log, train, "Owner's view"), **screen)
         wait_until_playing(page, 5)
         press(owner, "Pause")
         expect(owner.locator("#state")).to_have_text("Paused")

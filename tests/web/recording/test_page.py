@@ -47,11 +47,10 @@ def spot(page, selector):
     return lambda: press(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
-@pytest.mark.parametrize("screen", SCREENS)
 def test_a_second_tap_decides_nothing_and_a_decision_can_be_undone(tmp_path, browser, screen):
     game = make_game(tmp_path, **ENDLESS)
     with served(game) as link:
-        page = open_link(browser, link, **SCREENS[screen])
+        page = open_link(browser, link, **screen)
         wait_for_phase(page, "ready")
         spot(page, "#start")()
         expect(page.locator("#score")).to_have_text(re.compile("^[1-9]"))
@@ -92,11 +91,13 @@ def test_the_game_and_every_key_are_in_reach(tmp_path, browser, env, keys, count
             page.context.close()
 
 
-def test_the_game_waits_for_a_stalled_connection_and_then_pauses(tmp_path, browser, monkeypatch):
+def test_the_game_waits_for_a_stalled_connection_and_then_pauses(
+    tmp_path, browser, screen, monkeypatch
+):
     monkeypatch.setattr(game_module, "_PAUSE_AFTER", 1_000)
     game = make_game(tmp_path, **ENDLESS)
     with served(game) as link:
-        page = open_link(browser, link)
+        page = open_link(browser, link, **screen)
         wait_for_phase(page, "ready")
         page.keyboard.press("Enter")
         wait_for_phase(page, "playing")
@@ -110,6 +111,7 @@ def test_the_game_waits_for_a_stalled_connection_and_then_pauses(tmp_path, brows
         wait_for(lambda: game._phase == "paused")
         page.evaluate("recover()")
         expect(page.locator("#phase")).to_have_text("The connection stalled. Paused")
+        assert_on_screen(page, "#phase")
         assert game.unsaved_steps == held_at
 
         monkeypatch.setattr(game_module, "_PAUSE_AFTER", 1_000)
@@ -117,10 +119,10 @@ def test_the_game_waits_for_a_stalled_connection_and_then_pauses(tmp_path, brows
         wait_for(lambda: game.unsaved_steps > held_at + 2 * FRAMES_IN_FLIGHT)
 
 
-def test_keys_reach_the_game_after_the_speed_menu_and_after_a_pause(tmp_path, browser):
+def test_keys_reach_the_game_after_the_speed_menu_and_after_a_pause(tmp_path, browser, screen):
     game = make_game(tmp_path, keys="left=0,up=2,none=1", **ENDLESS)
     with served(game) as link:
-        page = open_link(browser, link)
+        page = open_link(browser, link, **screen)
         picture, menu = page.locator("#picture"), page.locator("#speed")
 
         def choose(speed):
@@ -144,12 +146,12 @@ def test_keys_reach_the_game_after_the_speed_menu_and_after_a_pause(tmp_path, br
         assert game._play.actions[steps] == 2, "the key is still down"
 
 
-def test_the_printed_command_trains_on_an_env_with_no_reward(tmp_path, browser):
+def test_the_printed_command_trains_on_an_env_with_no_reward(tmp_path, browser, screen):
     demos, log, run = tmp_path / "my demos", tmp_path / "log", Run(tmp_path / "run")
     env = ("--env", "tests.toy_envs:Line", "--set", "env_kwargs={pays: none}")
     options = ("--out", demos, "--keys", "right=2,none=wait")
     with running(log, "record", *env, *options, start_new_session=True) as record:
-        page = open_link(browser, printed_link(log, record, "Play here"))
+        page = open_link(browser, printed_link(log, record, "Play here"), **screen)
         wait_for_phase(page, "ready")
         for key in ("Enter", *["ArrowRight"] * 20):
             page.keyboard.press(key)
@@ -159,16 +161,7 @@ def test_the_printed_command_trains_on_an_env_with_no_reward(tmp_path, browser):
         assert press_ctrl_c(record) == 0
 
     _, *printed = shlex.split(re.search("To learn from them: (.*)", log.read_text())[1])
-    briefly = (
-        "--steps",
-        0,
-        "--max-queries",
-        0,
-        "--set",
-        "pretrain_updates=8",
-        "--num-env-runners",
-        0,
-    )
+    briefly = shlex.split("--steps 0 --max-queries 0 --set pretrain_updates=8 --num-env-runners 0")
     teacher = ("--teacher", "tests.toy_envs:prefers_the_target")
     trained = cli(*printed, *briefly, *teacher, "--out", run.path)
     assert trained.returncode == 0, trained.stderr
