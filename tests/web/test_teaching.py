@@ -112,7 +112,7 @@ def test_the_owner_steers_a_run_that_has_a_budget(tmp_path, browser, screen):
         owner.get_by_role("textbox").fill("Head for the mark.")
         press(owner, "Save")
         expect(page.locator("#instructions")).to_have_text("Head for the mark.")
-        assert run.summary["env_steps"] == 256
+        assert run.snapshots()[-1] == run.snapshot_path(256)  # the summary waits for a checkpoint
 
         press(owner, "More rankings")
         owner.get_by_label("Rankings", exact=True).fill("3")
